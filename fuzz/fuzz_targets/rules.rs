@@ -1,7 +1,7 @@
 //! The rules file, matching on it, and both importers.
 #![no_main]
 
-use sluicegate::core::import::{self, Domains, File};
+use sluicegate_control::import::{self, Domains, File};
 use sluicegate::{Rules, Timestamp};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

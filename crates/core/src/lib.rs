@@ -7,9 +7,12 @@
 
 pub mod algorithm;
 mod charge;
-pub mod import;
+mod emergency;
+mod error;
 mod key;
 pub mod lease;
+pub mod membership;
+mod name;
 pub mod protect;
 mod quota;
 mod rate;
@@ -18,7 +21,10 @@ mod time;
 mod window;
 
 pub use charge::{Charge, Fit, Grant, HoldId, Level, Mode, Op, Verdict};
+pub use emergency::Emergency;
+pub use error::Error;
 pub use key::Key;
+pub use name::RuleName;
 pub use quota::{
     Concurrency, Family, FixedWindow, LeakyBucket, Quota, SlidingWindow, TokenBucket, WarmUp,
 };

@@ -22,8 +22,6 @@
 
 mod clock;
 mod decision;
-mod emergency;
-mod error;
 mod fleet;
 #[cfg(feature = "http")]
 pub mod http;
@@ -32,7 +30,6 @@ mod limiter;
 pub mod live;
 mod memory;
 pub mod metrics;
-mod name;
 mod pending;
 mod persist;
 pub mod protect;
@@ -43,17 +40,14 @@ pub mod tower;
 
 pub use clock::ManualClock;
 pub use decision::{Decision, Reason, Report};
-pub use emergency::Emergency;
-pub use error::Error;
 pub use item::{Action, Attribute, Item};
 pub use limiter::{Builder, Limiter, RuleHandle};
 pub use memory::MemoryStatus;
-pub use name::RuleName;
 pub use pending::Pending;
 #[cfg(fuzzing)]
 pub use persist::fuzz_usage_file;
 /// The rules, quotas and algorithms that a limiter is made of.
 pub use sluicegate_core as core;
 pub use sluicegate_core::rules::{Rules, RulesError};
-pub use sluicegate_core::{Micros, Timestamp};
+pub use sluicegate_core::{Emergency, Error, Micros, RuleName, Timestamp};
 pub use ticket::{Outcome, Ticket, TicketError};

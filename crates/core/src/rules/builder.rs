@@ -100,11 +100,13 @@ impl RuleBuilder {
         self.set_node(field, text_map(settings))
     }
 
-    pub(crate) fn renamed(self, name: String) -> Self {
+    #[doc(hidden)]
+    pub fn renamed(self, name: String) -> Self {
         Self { name, ..self }
     }
 
-    pub(crate) fn with_override(mut self, node: Node) -> Self {
+    #[doc(hidden)]
+    pub fn with_override(mut self, node: Node) -> Self {
         self.overrides.push(node);
         self
     }
@@ -115,7 +117,8 @@ impl RuleBuilder {
         self
     }
 
-    pub(crate) fn into_node(mut self) -> Node {
+    #[doc(hidden)]
+    pub fn into_node(mut self) -> Node {
         let mut fields = vec![("name".to_owned(), Node::of_text(self.name))];
         if !self.matches.is_empty() {
             fields.push(("match".to_owned(), Node::of_map(self.matches)));

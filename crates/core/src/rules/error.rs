@@ -4,7 +4,7 @@ use std::fmt;
 
 /// A place in a document, counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub struct Place {
     pub line: usize,
     pub column: usize,
 }
@@ -32,18 +32,18 @@ pub struct RulesError {
 
 impl RulesError {
     /// Names the part of the document that the error lies in.
-    pub(crate) fn within(self, part: impl fmt::Display) -> Self {
+    pub fn within(self, part: impl fmt::Display) -> Self {
         Self { cause: format!("{part}: {}", self.cause), ..self }
     }
 }
 
 /// Shows text with its control characters escaped.
-pub(crate) fn printable(text: &str) -> impl fmt::Display {
+pub fn printable(text: &str) -> impl fmt::Display {
     crate::Key::from_bytes(text.as_bytes())
 }
 
 /// A user's text inside a message: in backticks, short, and without control characters.
-pub(crate) struct Quoted<'a>(pub &'a str);
+pub struct Quoted<'a>(pub &'a str);
 
 impl fmt::Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -56,7 +56,7 @@ impl fmt::Display for Quoted<'_> {
 }
 
 /// Ends a message about a word that is not among `known`: the nearest one, or else all of them.
-pub(crate) fn suggestion<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+pub fn suggestion<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
     let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
     let nearness = |name: &str| strsim::jaro_winkler(&word, name);
     match known.clone().max_by(|a, b| nearness(a).total_cmp(&nearness(b))) {

@@ -3,7 +3,8 @@
 mod builder;
 mod canonical;
 mod describe;
-pub(crate) mod error;
+#[doc(hidden)]
+pub mod error;
 mod matching;
 mod read;
 mod rule;
@@ -11,8 +12,10 @@ mod schema;
 mod selector;
 #[cfg(test)]
 pub(crate) mod tests;
-pub(crate) mod units;
-pub(crate) mod yaml;
+#[doc(hidden)]
+pub mod units;
+#[doc(hidden)]
+pub mod yaml;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;

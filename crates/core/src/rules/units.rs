@@ -24,7 +24,7 @@ const UNITS: [(Micros, &[&str]); 7] = [
 
 /// A decimal fraction: `digits / scale`, where `scale` is a power of ten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Decimal {
+pub struct Decimal {
     digits: u128,
     scale: u128,
 }
@@ -74,7 +74,7 @@ impl Decimal {
 
 /// A length of time that remembers whether it was written in the calendar's units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Period {
+pub struct Period {
     pub length: Micros,
     unit: Micros,
 }
@@ -109,7 +109,7 @@ impl Period {
 
 /// A `limit`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Limit {
+pub enum Limit {
     Unlimited,
     Count(Decimal, Option<Period>),
 }
@@ -151,20 +151,20 @@ pub fn parse_duration(text: &str) -> Result<Micros, String> {
     }
 }
 
-pub(crate) fn positive_duration(text: &str) -> Result<Micros, String> {
+pub fn positive_duration(text: &str) -> Result<Micros, String> {
     Some(parse_duration(text)?)
         .filter(|&length| length > Micros::ZERO)
         .ok_or_else(|| "must be longer than 0".to_owned())
 }
 
-pub(crate) fn rate(text: &str) -> Result<Rate, String> {
+pub fn rate(text: &str) -> Result<Rate, String> {
     match Limit::parse(text)? {
         Limit::Count(count, Some(period)) if !count.is_zero() => count.per(period),
         _ => Err(format!("{} is not a rate above 0, such as 100/s", Quoted(text))),
     }
 }
 
-pub(crate) fn whole(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+pub fn whole(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
     let number =
         Decimal::parse(text).and_then(Decimal::whole).filter(|number| range.contains(number));
     number.ok_or_else(|| {
@@ -173,14 +173,14 @@ pub(crate) fn whole(text: &str, range: RangeInclusive<u64>) -> Result<u64, Strin
 }
 
 /// How many times more, or less.
-pub(crate) fn factor(text: &str) -> Result<f64, String> {
+pub fn factor(text: &str) -> Result<f64, String> {
     let number =
         Decimal::parse(text).map(Decimal::to_f64).filter(|number| (1.001..=1e6).contains(number));
     number.ok_or_else(|| format!("{} is not a number above 1 and up to 1000000", Quoted(text)))
 }
 
 /// `50%` or `0.5`.
-pub(crate) fn share(text: &str) -> Result<f64, String> {
+pub fn share(text: &str) -> Result<f64, String> {
     let (number, whole) =
         text.trim().strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
     let share = Decimal::parse(number).map(|number| number.to_f64() / whole);
@@ -191,7 +191,7 @@ pub(crate) fn share(text: &str) -> Result<f64, String> {
 }
 
 /// Shows a duration in its largest whole unit, up to days.
-pub(crate) struct Duration(pub Micros);
+pub struct Duration(pub Micros);
 
 impl Duration {
     /// As the period of a limit, where a count of one is left out.

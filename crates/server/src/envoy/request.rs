@@ -14,9 +14,9 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use prost::Message;
-use sluicegate::core::import::envoy_attribute_names;
 use sluicegate::core::{FixedWindow, Key, Quota, Span};
 use sluicegate::{Action, Attribute, Item, Limiter, Pending, Reason, Report, RuleName};
+use sluicegate_control::import::envoy_attribute_names;
 use smallvec::SmallVec;
 
 use super::grpc::Refusal;

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::backend::{Beat, DOCUMENT_PATIENCE, Failure, PATIENCE, POST_LIFE};
 use super::client::Fleet;
 use super::trip::no_answer;
-use crate::store::{Document, NodeId, Post, StoreError};
+use crate::store::{Document, NodeId, NodeReport, StoreError};
 
 const BEAT_EVERY: Duration = Duration::from_millis(250);
 const PROBE_EVERY: Duration = Duration::from_millis(100);
@@ -28,9 +28,9 @@ const SHARE_KEPT: Duration = Duration::from_secs(60);
 const FORMAT_VERSION: u8 = 1;
 
 /// Two lines of JSON. The second has the counts, which are most of the bytes and which few nodes read.
-pub(super) fn encode(mut posts: BTreeMap<NodeId, Post>) -> Vec<u8> {
+pub(super) fn encode(mut posts: BTreeMap<NodeId, NodeReport>) -> Vec<u8> {
     let take_counts =
-        |(&node, post): (&NodeId, &mut Post)| Some((node, post.remove(COUNTS_TOPIC)?));
+        |(&node, post): (&NodeId, &mut NodeReport)| Some((node, post.remove(COUNTS_TOPIC)?));
     let counts: BTreeMap<_, _> = posts.iter_mut().filter_map(take_counts).collect();
     let mut bytes = vec![FORMAT_VERSION];
     serde_json::to_writer(&mut bytes, &posts).expect("posts are JSON already");
@@ -39,9 +39,9 @@ pub(super) fn encode(mut posts: BTreeMap<NodeId, Post>) -> Vec<u8> {
     bytes
 }
 
-pub(super) fn decode(bytes: &[u8]) -> Option<BTreeMap<NodeId, Post>> {
+pub(super) fn decode(bytes: &[u8]) -> Option<BTreeMap<NodeId, NodeReport>> {
     let mut lines = bytes.strip_prefix(&[FORMAT_VERSION])?.splitn(2, |&byte| byte == b'\n');
-    let mut posts: BTreeMap<NodeId, Post> = serde_json::from_slice(lines.next()?).ok()?;
+    let mut posts: BTreeMap<NodeId, NodeReport> = serde_json::from_slice(lines.next()?).ok()?;
     let counts: BTreeMap<NodeId, _> = serde_json::from_slice(lines.next().unwrap_or(b"{}")).ok()?;
     for (node, counts) in counts {
         posts.entry(node).or_default().insert(COUNTS_TOPIC.to_owned(), counts);
@@ -51,12 +51,12 @@ pub(super) fn decode(bytes: &[u8]) -> Option<BTreeMap<NodeId, Post>> {
 
 pub(super) async fn run(fleet: Arc<Fleet>) {
     let (mut decided_at, mut called_at, mut answering_since) = (None, None, None);
-    fleet.node.board.follow(SHARE_TOPIC);
+    fleet.node.membership.follow(SHARE_TOPIC);
     loop {
         if fleet.has_decided.swap(false, Relaxed) {
             decided_at = Some(Instant::now());
         }
-        let board = &fleet.node.board;
+        let board = &fleet.node.membership;
         if board.was_called.swap(false, Relaxed) {
             called_at = Some(Instant::now());
         }
@@ -74,7 +74,8 @@ pub(super) async fn run(fleet: Arc<Fleet>) {
 }
 
 fn count_nodes(fleet: &Fleet, answering_since: Instant) {
-    let shares = fleet.node.board.read::<bool>(SHARE_TOPIC).into_values().filter(|&takes| takes);
+    let shares =
+        fleet.node.membership.read::<bool>(SHARE_TOPIC).into_values().filter(|&takes| takes);
     let size = shares.count().clamp(1, u32::MAX as usize) as u32;
     // A store that has just come back has not heard from the others yet.
     if answering_since.elapsed() >= POST_LIFE {
@@ -86,7 +87,7 @@ fn count_nodes(fleet: &Fleet, answering_since: Instant) {
 
 /// Posts, takes the news to the board, and says whether the store answered.
 async fn beat(fleet: &Fleet) -> bool {
-    let (board, started) = (&fleet.node.board, Instant::now());
+    let (board, started) = (&fleet.node.membership, Instant::now());
     let seen = board.document().revision;
     let beat = Beat {
         node: board.node(),
@@ -129,7 +130,7 @@ async fn beat(fleet: &Fleet) -> bool {
 
 /// Takes this node's post down, but for its last counts, which stay until they run out.
 pub(super) async fn leave(fleet: &Fleet) {
-    let board = &fleet.node.board;
+    let board = &fleet.node.membership;
     let counts =
         board.outgoing().remove(&board.node()).and_then(|mut own| own.remove_entry(COUNTS_TOPIC));
     let post = counts.map(|counts| encode([(board.node(), [counts].into())].into()));
@@ -155,7 +156,7 @@ pub(super) async fn swap_document(
     let swapped = timeout(DOCUMENT_PATIENCE, fleet.backend.swap_document(seen, text)).await;
     let swapped = swapped.unwrap_or_else(|_| Err(Failure::unknown(no_answer(DOCUMENT_PATIENCE))));
     let swapped = swapped.map_err(|failure| StoreError(failure.cause))?;
-    if !(swapped && fleet.node.board.replace_document(seen, document)) {
+    if !(swapped && fleet.node.membership.replace_document(seen, document)) {
         beat(&fleet).await;
     }
     Ok(swapped)

@@ -48,7 +48,7 @@ pub(crate) fn connect(options: &StoreOptions, node: Node) -> Result<Arc<dyn Shar
         #[cfg(feature = "redis")]
         "redis" => client::start(redis::open(options)?, options, node),
         #[cfg(feature = "remote")]
-        "remote" => client::start(remote::open(options, &node.board)?, options, node),
+        "remote" => client::start(remote::open(options, &node.membership)?, options, node),
         // The address is not repeated, as it may hold a password.
         "" => Err(Error::Store(
             "the address must be `memory` or start with redis://, rediss://, redis+sentinel://, \

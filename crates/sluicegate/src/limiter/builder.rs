@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::housekeeper::Chore;
 use super::{Engine, Housekeeper, Limiter};
 use crate::clock::Clock;
-use crate::live::{self, Live, RuleSource};
+use crate::live::{Live, RuleSource};
 use crate::memory::Memory;
 use crate::persist::{SAVE_EVERY, Saver};
-use crate::store::{Board, Node, StoreOptions};
+use crate::store::{Membership, Node, NodeId, StoreOptions};
 use crate::{Error, ManualClock, Rules};
 
 /// Chooses a [`Limiter`]'s rules, store and clock.
@@ -25,7 +25,7 @@ use crate::{Error, ManualClock, Rules};
 #[derive(Default)]
 #[must_use]
 pub struct Builder {
-    live: live::Settings,
+    live: sluicegate_control::Settings,
     store: StoreOptions,
     clock: Option<ManualClock>,
     max_keys: Option<usize>,
@@ -94,14 +94,16 @@ impl Builder {
                 saver.save(clock.now(), is_last)
             })
         });
-        let node = Node { clock, memory, board: Arc::new(Board::new()) };
+        let node =
+            Node { clock, memory, membership: Arc::new(Membership::new(NodeId(rand::random()))) };
         let shared = (!self.store.is_memory())
             .then(|| crate::fleet::connect(&self.store, node.clone()))
             .transpose()?;
         let engine = Arc::new(Engine::new(node, shared));
         let housekeeper = Arc::new(Housekeeper::start(Arc::clone(&engine), saver));
-        let (live, follower) = Live::start(&engine, self.live)?;
-        housekeeper.add_first(follower);
+        let (live, mut follow) = Live::start(engine.clone(), self.live)?;
+        let follow = move |is_last: bool| _ = is_last || follow();
+        housekeeper.add_first(Chore::start("sluicegate-live", Live::TICK, follow));
         Ok(Limiter { engine, live, housekeeper })
     }
 }

@@ -21,7 +21,7 @@ use crate::clock::Clock;
 use crate::memory::Memory;
 use crate::metrics::Meters;
 use crate::protect::{Protection, Protections};
-use crate::store::{Board, Line, Lines, Node, Shared};
+use crate::store::{Line, Lines, Membership, Node, Shared};
 use crate::{Decision, Emergency, Micros, Pending, Reason, RuleName, Rules, Ticket, Timestamp};
 
 /// The board's topic for the number of Sentinel clients in each namespace.
@@ -32,7 +32,7 @@ pub(crate) struct Engine {
     pub(crate) clock: Clock,
     pub(crate) memory: Arc<Memory>,
     pub(crate) shared: Option<Arc<dyn Shared>>,
-    pub(crate) board: Arc<Board>,
+    pub(crate) membership: Arc<Membership>,
     pub(crate) metrics: Meters,
     pub(crate) protections: Protections,
     pub(super) queues: Queues,
@@ -49,7 +49,7 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(super) fn new(
-        Node { clock, memory, board }: Node,
+        Node { clock, memory, membership }: Node,
         shared: Option<Arc<dyn Shared>>,
     ) -> Self {
         Self {
@@ -57,7 +57,7 @@ impl Engine {
             clock,
             memory,
             shared,
-            board,
+            membership,
             protections: Protections::default(),
             queues: Queues::default(),
             active: ArcSwap::default(),
@@ -82,7 +82,7 @@ impl Engine {
     #[cold]
     fn tick_manually(&self, now: Timestamp) {
         self.next_tick.store((now + TICK).0 - now.0 % TICK.0, Relaxed);
-        self.protections.tick(&self.board, now);
+        self.protections.tick(&self.membership, now);
     }
 
     pub(crate) fn active(&self) -> Arc<Active> {
@@ -157,13 +157,13 @@ impl Engine {
             0 => clients.remove(namespace),
             _ => clients.insert(namespace.to_owned(), count),
         };
-        self.board.publish(CLIENTS_TOPIC, &*clients);
+        self.membership.publish(CLIENTS_TOPIC, &*clients);
         self.count_clients(&self.active());
         self.clients(namespace)
     }
 
     pub(crate) fn clients(&self, namespace: &str) -> u64 {
-        let nodes = self.board.read::<BTreeMap<String, u64>>(CLIENTS_TOPIC);
+        let nodes = self.membership.read::<BTreeMap<String, u64>>(CLIENTS_TOPIC);
         nodes
             .values()
             .filter_map(|clients| clients.get(namespace))

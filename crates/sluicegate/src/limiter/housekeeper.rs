@@ -79,11 +79,11 @@ fn tick(engine: &Engine) {
     engine.clock.correct();
     let now = engine.clock.now();
     engine.memory.sweep_some(now);
-    engine.board.expire(now);
+    engine.membership.expire(now);
     engine.expire_emergency(now);
     engine.count_clients(&engine.active());
     engine.metrics.tick(engine, now);
     if matches!(engine.clock, Clock::System { .. }) {
-        engine.protections.tick(&engine.board, now);
+        engine.protections.tick(&engine.membership, now);
     }
 }

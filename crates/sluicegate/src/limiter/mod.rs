@@ -7,6 +7,7 @@ mod direct;
 mod engine;
 mod gather;
 mod handle;
+mod host;
 mod housekeeper;
 
 use std::path::Path;
@@ -18,13 +19,12 @@ use futures_util::FutureExt;
 pub use self::builder::Builder;
 pub(crate) use self::engine::Engine;
 pub use self::handle::RuleHandle;
-pub(crate) use self::housekeeper::Chore;
 use self::housekeeper::Housekeeper;
 use crate::item::{Target, Terms};
 use crate::live::Live;
 use crate::metrics::Metrics;
 use crate::protect::Protections;
-use crate::store::{Board, Line, StoreError, StoreStatus};
+use crate::store::{Line, Membership, StoreError, StoreStatus};
 use crate::{
     Action, Attribute, Decision, Emergency, Error, Item, MemoryStatus, Outcome, Pending, Report,
     Rules, Ticket, TicketError, Timestamp,
@@ -267,8 +267,8 @@ impl Limiter {
     }
 
     /// What the nodes on the store tell each other.
-    pub fn board(&self) -> &Board {
-        &self.engine.board
+    pub fn board(&self) -> &Membership {
+        &self.engine.membership
     }
 
     /// Settles lines that another node made from its rules, all or nothing. Their quotas must be
@@ -278,13 +278,13 @@ impl Limiter {
         self.engine.settle_owned(lines)
     }
 
-    /// Replaces the store's [document](Board::document) if its revision is still `seen`, and says
+    /// Replaces the store's [document](Membership::document) if its revision is still `seen`, and says
     /// whether it was.
     #[doc(hidden)]
     pub fn swap_document(&self, seen: u64, text: String) -> Pending<Result<bool, StoreError>> {
         match &self.engine.shared {
             Some(shared) => Pending::Later(shared.swap_document(seen, text).boxed()),
-            None => Pending::Ready(Ok(self.engine.board.swap_document(seen, &text))),
+            None => Pending::Ready(Ok(self.engine.membership.swap_document(seen, &text))),
         }
     }
 }

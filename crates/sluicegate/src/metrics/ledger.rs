@@ -127,8 +127,9 @@ impl Meters {
             let names: foldhash::HashSet<_> =
                 ledger.rules.iter().map(|a| a.name.as_str()).collect();
             let has_rule = &|name: &str| names.contains(name);
-            let reader = Reader { id: engine.board.node(), role: ledger.node.role, has_rule, now };
-            ledger.peers.read(engine.board.read(report::TOPIC), &reader);
+            let reader =
+                Reader { id: engine.membership.node(), role: ledger.node.role, has_rule, now };
+            ledger.peers.read(engine.membership.read(report::TOPIC), &reader);
         }
     }
 
@@ -163,7 +164,7 @@ impl Meters {
         let store = engine.shared.as_ref().map(|shared| shared.status()).unwrap_or_default();
         (node.degraded, node.leases) = (store.degraded, store.leases);
         if engine.shared.is_some() || node.role != Role::Client {
-            engine.board.publish(report::TOPIC, &ledger.report(engine, now));
+            engine.membership.publish(report::TOPIC, &ledger.report(engine, now));
         }
     }
 

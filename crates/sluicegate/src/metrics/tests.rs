@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::peers::FOREIGN_RULES_MAX;
 use super::report::{Report, TOPIC};
 use super::*;
-use crate::store::Post;
+use crate::store::NodeReport;
 use crate::{ManualClock, Reason, Rules, Timestamp};
 
 struct Node {
@@ -36,7 +36,7 @@ impl Node {
         self.clock.advance(Duration::from_secs(1));
         let engine = self.limiter.metrics().engine;
         engine.metrics.tick(engine, self.clock.now());
-        engine.board.expire(self.clock.now());
+        engine.membership.expire(self.clock.now());
     }
 
     fn report(&self) -> Report {
@@ -45,7 +45,8 @@ impl Node {
     }
 
     fn hear(&self, other: &Self) {
-        let post = Post::from([(TOPIC.to_owned(), serde_json::to_value(other.report()).unwrap())]);
+        let post =
+            NodeReport::from([(TOPIC.to_owned(), serde_json::to_value(other.report()).unwrap())]);
         self.limiter.board().receive(other.limiter.board().node(), post, self.clock.now());
     }
 

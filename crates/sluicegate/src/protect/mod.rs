@@ -36,7 +36,7 @@ pub use self::anomaly::TightenedKey;
 pub use self::breaker::BreakerStatus;
 pub use self::log::{Change, Event};
 pub(crate) use self::protection::Protection;
-use crate::store::Board;
+use crate::store::Membership;
 use crate::{RuleName, Timestamp};
 
 /// The board's topic for adaptive limits; the number is the version of its format.
@@ -136,7 +136,7 @@ impl Protections {
     }
 
     /// Called every 100 ms of the limiter's clock, as far as that clock moves.
-    pub(crate) fn tick(&self, board: &Board, now: Timestamp) {
+    pub(crate) fn tick(&self, board: &Membership, now: Timestamp) {
         self.ticked_at.store(now.0, Relaxed);
         let (mut heard, mut told) = (None, BTreeMap::new());
         for protection in self.list.load().iter() {

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use sluicegate_core::{Charge, Verdict};
 
-use super::{Board, Line};
+use super::{Line, Membership};
 use crate::Timestamp;
 use crate::clock::Clock;
 use crate::memory::{BucketId, Memory};
@@ -57,7 +57,7 @@ pub(crate) struct Node {
     pub(crate) clock: Clock,
     /// Holds the buckets of `scope: node`.
     pub(crate) memory: Arc<Memory>,
-    pub(crate) board: Arc<Board>,
+    pub(crate) membership: Arc<Membership>,
 }
 
 /// A store that other nodes use too, with this node's leases and failure policy in front of it.

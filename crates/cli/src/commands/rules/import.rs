@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use sluicegate::core::import::{self, Domains, File};
+use sluicegate_control::import::{self, Domains, File};
 
 use crate::values::{print, read_text, warn};
 

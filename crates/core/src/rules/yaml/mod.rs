@@ -5,21 +5,21 @@ mod write;
 
 use std::sync::Arc;
 
-pub(crate) use parse::{TEXT_BYTES_MAX, parse};
+pub use parse::{TEXT_BYTES_MAX, parse};
 pub use write::scalar;
-pub(crate) use write::{write_document, write_rule};
+pub use write::{write_document, write_rule};
 
 use super::error::{Place, Quoted, RulesError};
 
 /// Cloning is cheap, so an alias costs nothing until it is read.
 #[derive(Clone, Debug)]
-pub(crate) struct Node {
+pub struct Node {
     pub place: Place,
     pub value: Value,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Value {
+pub enum Value {
     /// A scalar. Only a `bare` one, written without quotes, can stand for null.
     Text {
         text: Arc<str>,
@@ -31,7 +31,7 @@ pub(crate) enum Value {
 
 /// One field of a mapping.
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub struct Entry {
     pub place: Place,
     pub name: Arc<str>,
     pub node: Node,

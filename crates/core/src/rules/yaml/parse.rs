@@ -8,14 +8,14 @@ use super::{Entry, Node, Value};
 use crate::rules::error::{Place, Quoted, RulesError, printable};
 
 /// Holds about 200,000 overrides. It bounds the text with its aliases expanded, too.
-pub(crate) const TEXT_BYTES_MAX: usize = 16 << 20;
+pub const TEXT_BYTES_MAX: usize = 16 << 20;
 /// Scalars, lists and mappings, with aliases expanded.
 const NODES_MAX: usize = 2_000_000;
 /// A rules file needs 7; an Envoy file, two for each level of descriptors.
 const DEPTH_MAX: usize = 64;
 
 /// The one document in `text`; `None` if there is nothing but blanks and comments.
-pub(crate) fn parse(text: &str) -> Result<Option<Node>, RulesError> {
+pub fn parse(text: &str) -> Result<Option<Node>, RulesError> {
     if text.len() > TEXT_BYTES_MAX {
         return Err(too_large(Place::START));
     }

@@ -3,7 +3,7 @@
 use super::{Node, Value};
 
 /// A rules file that holds `rules`.
-pub(crate) fn write_document(rules: impl IntoIterator<Item = Node>) -> String {
+pub fn write_document(rules: impl IntoIterator<Item = Node>) -> String {
     let rules: Vec<String> = rules.into_iter().map(|rule| write_rule(&rule)).collect();
     if rules.is_empty() {
         "rules: []\n".to_owned()
@@ -13,7 +13,7 @@ pub(crate) fn write_document(rules: impl IntoIterator<Item = Node>) -> String {
 }
 
 /// One item of the `rules` list.
-pub(crate) fn write_rule(rule: &Node) -> String {
+pub fn write_rule(rule: &Node) -> String {
     item(rule, "  ")
 }
 

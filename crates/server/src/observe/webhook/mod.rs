@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
-use sluicegate::store::Board;
+use sluicegate::store::Membership;
 use tokio::sync::mpsc;
 use url::Url;
 
@@ -85,7 +85,7 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    pub(super) fn new(webhook: Webhook, board: &Board) -> Result<Self, Error> {
+    pub(super) fn new(webhook: Webhook, board: &Membership) -> Result<Self, Error> {
         // It fails only if the process has chosen a provider already.
         #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -109,7 +109,7 @@ impl Sender {
     }
 
     /// Queues alerts. Of the servers that have this webhook, only the first sends those that all see.
-    pub(super) fn offer(&self, alerts: Vec<Alert>, board: &Board) {
+    pub(super) fn offer(&self, alerts: Vec<Alert>, board: &Membership) {
         let first = board.read::<[u8; 4]>(TOPIC).into_iter().find(|(_, mark)| *mark == self.mark);
         let is_first = first.is_none_or(|(node, _)| node == board.node());
         for alert in alerts.into_iter().filter(|alert| is_first || !alert.alert.is_fleet_wide()) {

@@ -28,7 +28,7 @@ use self::wire::{Body, Call, Entry, Reply};
 use super::backend::{Answer, Backend, Beat, DOCUMENT_PATIENCE, Failure, News, PATIENCE, Request};
 use super::trip::no_answer;
 use crate::Error;
-use crate::store::{Board, Document, NodeId, StoreOptions};
+use crate::store::{Document, Membership, NodeId, StoreOptions};
 
 /// How often each of several servers is asked whether it is there.
 const WATCH_EVERY: Duration = Duration::from_millis(100);
@@ -39,7 +39,7 @@ const WATCH_TIMEOUTS: u32 = 4;
 struct Remote {
     address: String,
     servers: Vec<Arc<Server>>,
-    board: Arc<Board>,
+    membership: Arc<Membership>,
     timeout: Duration,
     watching: Once,
     turn: AtomicUsize,
@@ -66,7 +66,10 @@ struct State {
 }
 
 /// The client of the token servers that `options` name. It connects when it is first used.
-pub(super) fn open(options: &StoreOptions, board: &Arc<Board>) -> Result<Arc<dyn Backend>, Error> {
+pub(super) fn open(
+    options: &StoreOptions,
+    board: &Arc<Membership>,
+) -> Result<Arc<dyn Backend>, Error> {
     let Address { scheme, token, endpoints } = Address::parse(options)?;
     let names: Vec<_> = endpoints.iter().map(ToString::to_string).collect();
     let server = |(endpoint, name): (_, &String)| {
@@ -83,7 +86,7 @@ pub(super) fn open(options: &StoreOptions, board: &Arc<Board>) -> Result<Arc<dyn
     Ok(Arc::new(Remote {
         address: format!("{scheme}://{}", names.join(",")),
         servers: endpoints.into_iter().zip(&names).map(server).collect(),
-        board: Arc::clone(board),
+        membership: Arc::clone(board),
         timeout: options.timeout,
         watching: Once::new(),
         turn: 0.into(),
@@ -157,7 +160,7 @@ impl Remote {
     }
 
     async fn beat_on(&self, server: &Server, beat: &Beat) -> Result<News, Failure> {
-        let (revision, topics) = (beat.revision, self.board.topics().join("\n"));
+        let (revision, topics) = (beat.revision, self.membership.topics().join("\n"));
         let call =
             Call::Beat { node: beat.node, post: beat.post.as_deref(), revision, topics: &topics };
         let body = tokio::select! {

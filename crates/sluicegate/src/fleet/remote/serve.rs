@@ -10,7 +10,7 @@ use super::wire::{self, Body, Call, Entry, Reply};
 use crate::clock::wall_time;
 use crate::fleet::backend::{Failure, NEEDS_ADMIN, Request, Verdicts};
 use crate::fleet::heartbeat;
-use crate::store::{Line, NodeId, Post};
+use crate::store::{Line, NodeId, NodeReport};
 use crate::{Limiter, Pending, RuleName};
 
 /// The most lines in one batch. A client sends more than 512 only as one request.
@@ -153,7 +153,7 @@ fn receive(limiter: &Limiter, node: NodeId, post: Option<&[u8]>) -> Result<(), S
     }
     let posts = heartbeat::decode(bytes).ok_or("a heartbeat's post is malformed")?;
     let new = posts.keys().filter(|&&node| !board.has(node)).count();
-    if new > 0 && board.guests() + new > GUESTS_MAX {
+    if new > 0 && board.clients() + new > GUESTS_MAX {
         return Err(format!("a token server takes at most {GUESTS_MAX} nodes"));
     }
     for (node, post) in posts {
@@ -163,7 +163,7 @@ fn receive(limiter: &Limiter, node: NodeId, post: Option<&[u8]>) -> Result<(), S
     Ok(())
 }
 
-fn trimmed(post: Post) -> Post {
+fn trimmed(post: NodeReport) -> NodeReport {
     let sized = |(topic, value): (String, serde_json::Value)| {
         (topic.len() + value.to_string().len(), topic, value)
     };

@@ -19,8 +19,9 @@ fn window(limit: u64, period: u64) -> Quota {
 
 #[test]
 fn an_address_is_shown_without_its_token() {
-    let shown =
-        |url: &str| open(&url.into(), &Arc::new(Board::new())).map(|remote| remote.address());
+    let shown = |url: &str| {
+        open(&url.into(), &Arc::new(Membership::new(NodeId(1)))).map(|remote| remote.address())
+    };
     for (url, expected) in [
         ("sluicegate://hunter2@a:1, b ,[::1]:3/", "sluicegate://a:1,b:7401,[::1]:3"),
         ("Sluicegate://:hun/ter@2@a", "sluicegate://a:7401"),

@@ -1,0 +1,70 @@
+//! What the control plane needs from the limiter that it steers.
+
+use std::sync::Arc;
+
+use sluicegate_core::membership::Membership;
+use sluicegate_core::rules::{Rules, Selected};
+use sluicegate_core::{Emergency, Quota, Timestamp, Verdict};
+
+/// The limiter that a [`Live`](crate::Live) steers. A method that needs the store blocks on it.
+pub trait Host: Send + Sync {
+    /// The time on the limiter's clock.
+    fn now(&self) -> Timestamp;
+
+    /// The other nodes' reports, and the store's document.
+    fn membership(&self) -> &Membership;
+
+    /// The rules in force.
+    fn rules(&self) -> Arc<Rules>;
+
+    /// Puts rules in force.
+    fn set_rules(&self, rules: Arc<Rules>);
+
+    /// The position of the switch, and when it goes back to off.
+    fn emergency(&self) -> (Emergency, Option<Timestamp>);
+
+    /// Sets this node's switch.
+    fn set_emergency(&self, mode: Emergency, until: Option<Timestamp>);
+
+    /// How the shared store is doing; `None` on the memory store.
+    fn store(&self) -> Option<StoreState>;
+
+    /// Replaces the store's document if its revision is still `seen`, and says whether it was.
+    fn swap_document(&self, seen: u64, text: String) -> Result<bool, String>;
+
+    /// Looks at a bucket under one of `rules`, charging nothing.
+    fn inspect(&self, rules: &Rules, bucket: &Selected<'_, '_>) -> Inspection;
+
+    /// Forgets a key's usage under one of `rules`, and says whether its store was reached.
+    fn reset(&self, rules: &Rules, bucket: &Selected<'_, '_>) -> bool;
+
+    /// Drops what this node holds of a key that was reset elsewhere: its leases, remembered denials
+    /// and usage that is counted on the node.
+    fn forget(&self, rules: &Rules, bucket: &Selected<'_, '_>);
+}
+
+/// What the control plane knows of a shared store.
+#[derive(Clone, Debug)]
+pub struct StoreState {
+    /// Its address, without secrets.
+    pub address: String,
+    /// Whether it is a token server, which owns the document, and not Redis, which only holds it.
+    pub is_token_server: bool,
+    /// Whether it has answered or timed out at least once.
+    pub contacted: bool,
+    /// Whether it has answered at least once.
+    pub answered: bool,
+    /// Whether it is unreachable now.
+    pub degraded: bool,
+}
+
+/// How a bucket stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Inspection {
+    /// What it allows now, after any scaling.
+    pub quota: Quota,
+    /// Whether one token fits, and what is left.
+    pub verdict: Verdict,
+    /// Whether the store was unreachable, so that this is only the node's own view.
+    pub degraded: bool,
+}

@@ -1,0 +1,80 @@
+//! Collects imported rules, remarks and omissions into a rules file.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
+
+use super::{File, ImportError, Imported};
+use sluicegate_core::rules::error::printable;
+use sluicegate_core::rules::{RuleBuilder, Rules, yaml};
+
+/// Leaves room in a rule's name for the number that makes it unique.
+const NAME_BYTES_MAX: usize = 200;
+
+#[derive(Default)]
+pub struct Output {
+    items: String,
+    /// The comments that go above the next rule.
+    comments: String,
+    names: HashSet<String>,
+    /// The last number given to each name.
+    numbers: HashMap<String, usize>,
+    omissions: Vec<String>,
+}
+
+impl Output {
+    /// A valid rule name, near to `wanted`, that no other rule has.
+    pub fn name(&mut self, wanted: &str) -> String {
+        let stem =
+            wanted[..wanted.floor_char_boundary(NAME_BYTES_MAX)].replace(char::is_control, "_");
+        let number = self.numbers.entry(stem.clone()).or_default();
+        loop {
+            *number += 1;
+            let name = if *number == 1 { stem.clone() } else { format!("{stem}-{number}") };
+            if self.names.insert(name.clone()) {
+                return name;
+            }
+        }
+    }
+
+    /// A comment above the next rule.
+    pub fn remark(&mut self, text: impl Display) {
+        self.comments += &format!("  # {}\n", one_line(text));
+    }
+
+    /// Names something that is left out, or that means something else here.
+    pub fn omit(&mut self, place: impl Display, what: impl Display) {
+        let omission = one_line(format_args!("{place}: {what}"));
+        self.comments += &format!("  # {omission}\n");
+        self.omissions.push(omission);
+    }
+
+    /// Adds a rule, or names it as an omission if a rules file cannot hold it.
+    pub fn add(&mut self, place: impl Display, rule: RuleBuilder) {
+        let item = yaml::write_rule(&rule.into_node());
+        match Rules::parse(&format!("rules:\n{item}")) {
+            Ok(_) => self.items += &format!("{}{item}\n", std::mem::take(&mut self.comments)),
+            Err(error) => self.omit(place, format_args!("left out: {}", error.cause)),
+        }
+    }
+
+    pub fn check_size(&self, file: &File<'_>) -> Result<(), ImportError> {
+        if self.items.len() + self.comments.len() > Rules::TEXT_BYTES_MAX {
+            return Err(file.error(format_args!(
+                "the rules would be over {} MiB",
+                Rules::TEXT_BYTES_MAX >> 20
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, origin: &str) -> Imported {
+        let list = if self.items.is_empty() { "rules: []" } else { "rules:" };
+        let yaml = format!("# Imported from {origin}.\n{list}\n{}{}", self.items, self.comments);
+        Imported { yaml: format!("{}\n", yaml.trim_end()), omissions: self.omissions }
+    }
+}
+
+/// A line break in a name must not end the comment that quotes it.
+fn one_line(text: impl Display) -> String {
+    printable(&text.to_string()).to_string()
+}
