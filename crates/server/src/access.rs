@@ -6,8 +6,10 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use subtle::ConstantTimeEq;
 
+use crate::address::Address;
+use crate::error::Error;
+use crate::front_end::FrontEnd;
 use crate::net::Peer;
-use crate::{Address, Config, Error, FrontEnd};
 
 /// A secret that callers show. It is never printed.
 #[derive(Clone)]
@@ -63,13 +65,12 @@ pub(crate) struct Access {
 }
 
 impl Access {
-    /// Refuses settings under which other hosts could reach an unprotected listener.
-    pub(crate) fn new(config: &Config) -> Result<Self, Error> {
-        let access = Self {
-            token: config.token.clone(),
-            admin_token: config.admin_token.clone(),
-            allow: config.allow.clone(),
-        };
+    pub(crate) fn new(
+        token: Option<Token>,
+        admin_token: Option<Token>,
+        allow: Vec<IpNet>,
+    ) -> Result<Self, Error> {
+        let access = Self { token, admin_token, allow };
         if let (Some(token), Some(admin_token)) = (&access.token, &access.admin_token)
             && token.is(&admin_token.0)
         {
@@ -77,10 +78,18 @@ impl Access {
                 "--token and --admin-token are the same, so every caller could change the rules";
             return Err(Error::Setting(cause.into()));
         }
-        let exposed = |(front_end, address): &&_| !access.protects(*front_end, address);
-        match config.listeners.iter().find(exposed).cloned() {
+        Ok(access)
+    }
+
+    /// Refuses listeners that other hosts could reach and nothing protects.
+    pub(crate) fn require_protection(
+        &self,
+        listeners: &[(FrontEnd, Address)],
+    ) -> Result<(), Error> {
+        let exposed = |(front_end, address): &&_| !self.protects(*front_end, address);
+        match listeners.iter().find(exposed).cloned() {
             Some((front_end, address)) => Err(Error::Unprotected { front_end, address }),
-            None => Ok(access),
+            None => Ok(()),
         }
     }
 
@@ -121,6 +130,11 @@ impl Access {
     /// The role of a peer that may have shown a token. A wrong one counts as none.
     pub(crate) fn role(&self, peer: Peer, shown: Option<&[u8]>) -> Role {
         shown.and_then(|shown| self.identify(shown)).unwrap_or_else(|| self.anonymous(peer))
+    }
+
+    /// Whether a peer that may have shown a token may make checks.
+    pub(crate) fn allows_checks(&self, peer: Peer, shown: Option<&[u8]>) -> bool {
+        self.role(peer, shown) >= Role::Caller
     }
 
     /// Whether some token gives [`Role::Admin`].

@@ -1,6 +1,5 @@
 //! A server's settings.
 
-use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,48 +8,14 @@ use ipnet::IpNet;
 use sluicegate::http::TrustedProxies;
 use sluicegate::{Attribute, Timestamp};
 
-use crate::access::Access;
-use crate::{Address, Error, Tls, Token, observe};
+use crate::access::{Access, Token};
+use crate::address::Address;
+use crate::error::Error;
+use crate::front_end::FrontEnd;
+use crate::net::Tls;
+use crate::observe;
 
-/// What a listener serves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FrontEnd {
-    /// Checks, forward auth, the admin API, the dashboard, metrics and probes.
-    Http,
-    /// Redis clients, and nodes that use this server as their store.
-    Resp,
-    /// Envoy's rate limit service.
-    Grpc,
-    /// Sentinel's cluster protocol.
-    Sentinel,
-    /// Probes and metrics alone, over plain HTTP and without a token.
-    Status,
-}
-
-impl FrontEnd {
-    /// What it takes to serve this to other hosts.
-    pub(crate) fn protection(self) -> &'static str {
-        match self {
-            Self::Sentinel => "its clients cannot send a token, so list them with --allow",
-            _ => "set --token, or list the callers with --allow",
-        }
-    }
-}
-
-/// The name of its flag.
-impl fmt::Display for FrontEnd {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Http => "http",
-            Self::Resp => "resp",
-            Self::Grpc => "grpc",
-            Self::Sentinel => "sentinel",
-            Self::Status => "status",
-        })
-    }
-}
-
-/// Is shown the time, attributes and cost of each well-formed request. It must not block.
+/// A callback that is given the time, attributes and cost of each well-formed request. It must not block.
 pub type Recorder = Arc<dyn Fn(Timestamp, &[Attribute<'_>], u64) + Send + Sync>;
 
 /// A [`Server`](crate::Server)'s settings. The default [listens](Self::listen) nowhere.
@@ -101,7 +66,13 @@ impl Config {
         if self.client_timeout.is_zero() {
             return Err(Error::Setting("--client-timeout must be above 0".into()));
         }
-        Access::new(self).map(drop)
+        self.access().map(drop)
+    }
+
+    pub(crate) fn access(&self) -> Result<Access, Error> {
+        let access = Access::new(self.token.clone(), self.admin_token.clone(), self.allow.clone())?;
+        access.require_protection(&self.listeners)?;
+        Ok(access)
     }
 }
 

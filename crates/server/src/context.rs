@@ -8,8 +8,9 @@ use sluicegate::{Attribute, Decision, Item, Limiter, Pending};
 use smallvec::SmallVec;
 
 use crate::access::Access;
+use crate::config::{Config, Recorder};
+use crate::error::Error;
 use crate::observe::Observer;
-use crate::{Config, Error, Recorder, sentinel};
 
 /// The most attributes in one request.
 pub(crate) const ATTRIBUTES_MAX: usize = 64;
@@ -41,7 +42,6 @@ pub(crate) struct Context {
     pub(crate) limiter: Limiter,
     pub(crate) access: Access,
     pub(crate) observer: Observer,
-    pub(crate) sentinel: sentinel::State,
     pub(crate) trusted_proxies: TrustedProxies,
     /// See [`Config::client_timeout`].
     pub(crate) client_timeout: Duration,
@@ -51,9 +51,8 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn new(limiter: Limiter, config: Config) -> Result<Self, Error> {
         Ok(Self {
-            access: Access::new(&config)?,
+            access: config.access()?,
             observer: Observer::new(&limiter, config.observe)?,
-            sentinel: Default::default(),
             trusted_proxies: config.trusted_proxies,
             client_timeout: config.client_timeout,
             recorder: config.recorder,

@@ -3,7 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::{Address, FrontEnd};
+use crate::address::{Address, InvalidAddress};
+use crate::front_end::FrontEnd;
 
 /// Why a server could not start.
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +28,9 @@ pub enum Error {
         /// The address.
         address: Address,
     },
+    /// Text is not an address.
+    #[error(transparent)]
+    Address(#[from] InvalidAddress),
     /// A certificate or its key cannot be used.
     #[error("{}: {cause}", path.display())]
     Tls {

@@ -17,23 +17,33 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// Modules depend on each other in one direction:
+// server → accept → the front ends (http, resp, envoy, sentinel) → context → config
+//   → access, observe → net, json, response → error → address, front_end.
+mod accept;
 mod access;
+mod address;
 mod config;
 mod context;
 mod dashboard;
 mod envoy;
 mod error;
+mod front_end;
 mod http;
+mod json;
 mod net;
 pub mod observe;
 mod resp;
+mod response;
 mod sentinel;
 mod server;
 
 pub use access::Token;
-pub use config::{Config, FrontEnd, Recorder};
+pub use address::{Address, InvalidAddress};
+pub use config::{Config, Recorder};
 pub use error::Error;
-pub use net::{Address, Tls};
+pub use front_end::FrontEnd;
+pub use net::Tls;
 #[cfg(fuzzing)]
 pub use resp::parse_commands as parse_resp_commands;
 #[cfg(fuzzing)]

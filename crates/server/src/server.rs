@@ -5,9 +5,13 @@ use std::time::Duration;
 
 use sluicegate::Limiter;
 
+use crate::accept::Acceptor;
+use crate::address::Address;
+use crate::config::Config;
 use crate::context::Context;
-use crate::net::{Acceptor, Drainer, Listener, Worker};
-use crate::{Address, Config, Error, FrontEnd, observe};
+use crate::error::Error;
+use crate::front_end::FrontEnd;
+use crate::net::{Drainer, Listener, Worker};
 
 /// A running server. It has threads of its own, so it can be started with or without an async
 /// runtime. Dropping it [shuts it down](Self::shutdown).
@@ -50,7 +54,7 @@ impl Server {
             addresses.push((front_end, listener.address().clone()));
             control.handle().spawn(Arc::clone(&acceptor).run(front_end, listener, drainer.watch()));
         }
-        control.handle().spawn(observe::run(context));
+        control.handle().spawn(async move { context.observer.run(&context.limiter).await });
         threads.push(control);
         Ok(Self { addresses, drainer, drain_timeout, _threads: threads })
     }

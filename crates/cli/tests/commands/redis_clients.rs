@@ -18,6 +18,7 @@ fn redis_cli() {
     let cli = |arguments| tool("redis-cli", &server, &format!("--csv -a secret {arguments}"));
     cli("SG.CHECK 1 user u1").says(0, "1,1,0,0,\"orders\",NULL\n");
     cli("-3 -n 2 SG.CHECK 1 user u1").says(0, "1,0,0,0,\"orders\",NULL\n");
+    cli(r#"SG.ASK {"attributes":{"user":"u1"}}"#).says(0, r#"\"reason\":\"limit\""#);
     cli("CL.THROTTLE user123 15 30 60").says(0, "0,16,15,-1,2\n");
 }
 
@@ -38,13 +39,15 @@ fn redis_benchmark() {
 #[ignore = "needs python3 with the redis package"]
 fn redis_py() {
     const SCRIPT: &str = "
-import sys, redis
+import json, sys, redis
 for user, options in enumerate([{}, {'protocol': 2}, {'protocol': 3, 'db': 1, 'client_name': 'shop'}]):
     client = redis.Redis(port=int(sys.argv[1]), host='127.0.0.1', password='secret', **options)
     assert client.ping() and client.info()['loading'] == 0
     for transaction, remaining in [(True, 1), (False, 0)]:
         pipeline = client.pipeline(transaction).execute_command('SG.CHECK', 1, 'user', user).ping()
         assert pipeline.execute() == [[1, remaining, 0, 0, b'orders', None], True]
+    denied = json.loads(client.execute_command('SG.ASK', json.dumps({'attributes': {'user': user}})))
+    assert (denied['allowed'], denied['reason'], denied['limit']) == (False, 'limit', 2)
     assert client.execute_command('CL.THROTTLE', user, 15, 30, 60) == [0, 16, 15, -1, 2]
 print('passed')";
     let server = launch().rules(ORDERS).args(["--token", "secret"]).start();

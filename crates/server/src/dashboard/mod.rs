@@ -1,12 +1,9 @@
-//! The dashboard: static files that read the status and admin APIs, and the charts that they show.
-
-mod chart;
+//! The dashboard: static files that read the status and admin APIs.
 
 use http::HeaderValue;
 use http::header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY};
 
-pub(crate) use self::chart::{Chart, Panels};
-use crate::http::{Response, typed};
+use crate::response::{Response, typed};
 
 /// Nothing inline, nothing from another origin, and no framing of the emergency switch.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \

@@ -27,7 +27,6 @@ use tokio::time::{sleep, timeout};
 
 use self::grpc::{Refusal, Reply, Status};
 use self::request::{Call, Request};
-use crate::access::Role;
 use crate::context::Context;
 use crate::net::{Connection, Drain, Peer};
 
@@ -97,8 +96,7 @@ impl Caller {
         let (context, drain) = (&self.context, &self.drain);
         match head.uri.path() {
             SHOULD_RATE_LIMIT => {
-                if context.access.role(self.peer, crate::http::bearer(&head.headers)) < Role::Caller
-                {
+                if !context.access.allows_checks(self.peer, crate::http::bearer(&head.headers)) {
                     let cause = "send the token as the metadata `authorization: Bearer TOKEN`";
                     return Err(Refusal::new(Status::Unauthenticated, cause));
                 }

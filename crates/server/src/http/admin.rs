@@ -13,11 +13,12 @@ use sluicegate::core::rules::parse_duration;
 use sluicegate::live::{KeyRef, Live, LiveError};
 use sluicegate::{Emergency, Rules};
 
-use super::body::{self, JSON_BYTES_MAX};
-use super::question::Question;
-use super::{Failure, Response, explain, json, typed};
+use super::body::JSON_BYTES_MAX;
+use super::explain;
 use crate::context::Context;
+use crate::json::{CheckBody, Malformed, parse};
 use crate::net::Peer;
+use crate::response::{Failure, Response, json, typed};
 
 /// Who the caller says it is, for the history and the audit log.
 const USER: &str = "x-sluicegate-user";
@@ -90,7 +91,7 @@ impl Call<'_> {
         #[serde(deny_unknown_fields)]
         struct Nothing {}
         self.query::<Nothing>()?;
-        body::parse(if self.body.is_empty() { b"{}" } else { self.body })
+        Ok(parse(if self.body.is_empty() { b"{}" } else { self.body })?)
     }
 
     fn key(&self) -> Result<KeyRef, Failure> {
@@ -154,7 +155,7 @@ fn put_rules(call: &Call<'_>) -> Result<Response, Failure> {
         #[serde(default)]
         dry_run: bool,
     }
-    let text = body::text(call.body)?;
+    let text = str::from_utf8(call.body).map_err(Malformed::from)?;
     if call.query::<Query>()?.dry_run {
         return answer(call.live().preview(text));
     }
@@ -238,10 +239,10 @@ fn explain_request(call: &Call<'_>) -> Result<Response, Failure> {
         #[serde(default)]
         charge: bool,
     }
-    let question: Question<'_> = body::parse(call.body)?;
+    let check: CheckBody<'_> = parse(call.body)?;
     if call.query::<Query>()?.charge {
-        explain::charged(call.context, &question)
+        explain::charged(call.context, &check)
     } else {
-        explain::uncharged(call.context, &question)
+        explain::uncharged(call.context, &check)
     }
 }

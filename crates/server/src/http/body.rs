@@ -5,11 +5,11 @@ use futures_util::FutureExt;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use serde::Deserialize;
 use tokio::time::timeout;
 
-use super::Failure;
-use crate::context::Context;
+use crate::context::{BadRequest, Context};
+use crate::json::Malformed;
+use crate::response::Failure;
 
 /// The longest JSON body.
 pub(super) const JSON_BYTES_MAX: usize = 2 * 1024 * 1024;
@@ -58,20 +58,14 @@ fn too_long(bytes_max: usize) -> Failure {
     )
 }
 
-/// A body as text.
-#[inline]
-pub(super) fn text(body: &[u8]) -> Result<&str, Failure> {
-    str::from_utf8(body)
-        .map_err(|cause| Failure::bad_request(format_args!("the body is not UTF-8: {cause}")))
+impl From<Malformed> for Failure {
+    fn from(cause: Malformed) -> Self {
+        Self::bad_request(cause)
+    }
 }
 
-/// A body as a JSON object, whatever its `Content-Type` says.
-#[inline]
-pub(super) fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Failure> {
-    let text = text(body)?.trim_start_matches('\u{feff}');
-    // serde would also fill a struct from an array.
-    if !text.trim_ascii_start().starts_with('{') {
-        return Err(Failure::bad_request("the body must be a JSON object"));
+impl From<BadRequest> for Failure {
+    fn from(cause: BadRequest) -> Self {
+        Self::bad_request(cause)
     }
-    serde_json::from_str(text).map_err(Failure::bad_request)
 }

@@ -1,26 +1,17 @@
 //! What callers post: checks, the ends of tickets, and load.
 
 use http::StatusCode;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use sluicegate::{Decision, Outcome, Pending, TicketError};
 
-use super::question::Question;
-use super::{Failure, Response, body, json};
 use crate::context::{Context, latency, with_ticket};
-
-/// A decision with its ticket.
-#[derive(Serialize)]
-pub(super) struct Answer<'a> {
-    #[serde(flatten)]
-    pub(super) decision: &'a Decision,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) ticket: Option<&'a str>,
-}
+use crate::json::{CheckBody, DecisionBody, parse};
+use crate::response::{Failure, Response, json};
 
 /// A decision as a response: 200 or 429, with its quota headers.
 #[inline]
 pub(super) fn decided(decision: &Decision, ticket: Option<&str>) -> Response {
-    let mut response = json(&Answer { decision, ticket });
+    let mut response = json(&DecisionBody { decision, ticket });
     if !decision.is_allowed() {
         *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
     }
@@ -30,8 +21,8 @@ pub(super) fn decided(decision: &Decision, ticket: Option<&str>) -> Response {
 
 #[inline]
 pub(super) fn check(context: &Context, body: &[u8]) -> Result<Pending<Response>, Failure> {
-    let question: Question<'_> = body::parse(body)?;
-    let decision = context.check(&question.attributes(), question.cost)?;
+    let check: CheckBody<'_> = parse(body)?;
+    let decision = context.check(&check.attributes(), check.cost)?;
     Ok(decision.then(with_ticket).map(|(decision, ticket)| decided(&decision, ticket.as_deref())))
 }
 
@@ -44,7 +35,7 @@ pub(super) fn done(context: &Context, body: &[u8]) -> Result<Pending<Response>, 
         outcome: Outcome,
         latency_ms: Option<f64>,
     }
-    let Done { ticket, outcome, latency_ms } = body::parse(body)?;
+    let Done { ticket, outcome, latency_ms } = parse(body)?;
     let invalid = || Failure::bad_request("latency_ms must be a number of milliseconds, 0 or more");
     let latency = latency_ms.map(|millis| latency(millis).ok_or_else(invalid)).transpose()?;
     Ok(context.limiter.done(ticket.as_bytes(), outcome, latency).map(|ended| {
@@ -65,7 +56,7 @@ pub(super) fn load(context: &Context, body: &[u8]) -> Result<Pending<Response>, 
         load: f64,
         rule: Option<String>,
     }
-    let Load { load, rule } = body::parse(body)?;
+    let Load { load, rule } = parse(body)?;
     context.limiter.protections().post_load(rule.as_deref(), load).map_err(Failure::bad_request)?;
     Ok(Pending::Ready(json(&serde_json::json!({}))))
 }

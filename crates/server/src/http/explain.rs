@@ -5,20 +5,19 @@ use sluicegate::core::{Fit, Mode};
 use sluicegate::store::Line;
 use sluicegate::{Action, Item, Reason, Report, RuleName};
 
-use super::check::Answer;
-use super::question::Question;
-use super::{Failure, Response, json};
 use crate::context::{Context, validate, with_ticket};
+use crate::json::{CheckBody, DecisionBody};
+use crate::response::{Failure, Response, json};
 
 #[derive(Serialize)]
 struct Explanation<'a> {
-    decision: Answer<'a>,
-    rules: Vec<Part>,
+    decision: DecisionBody<'a>,
+    rules: Vec<RuleResult>,
 }
 
 /// One matching rule's part.
 #[derive(Serialize)]
-struct Part {
+struct RuleResult {
     rule: RuleName,
     key: String,
     quota: String,
@@ -33,27 +32,27 @@ struct Part {
 }
 
 /// Explains a check that is really made.
-pub(super) fn charged(context: &Context, question: &Question<'_>) -> Result<Response, Failure> {
-    let attributes = question.attributes();
-    context.accept(&attributes, question.cost)?;
-    Ok(explain(context, Item::new(&attributes, question.cost)))
+pub(super) fn charged(context: &Context, check: &CheckBody<'_>) -> Result<Response, Failure> {
+    let attributes = check.attributes();
+    context.accept(&attributes, check.cost)?;
+    Ok(explain(context, Item::new(&attributes, check.cost)))
 }
 
 /// Explains what a check would come to.
-pub(super) fn uncharged(context: &Context, question: &Question<'_>) -> Result<Response, Failure> {
-    let attributes = question.attributes();
-    validate(&attributes, question.cost)?;
-    Ok(explain(context, Item::new(&attributes, question.cost).action(Action::Peek)))
+pub(super) fn uncharged(context: &Context, check: &CheckBody<'_>) -> Result<Response, Failure> {
+    let attributes = check.attributes();
+    validate(&attributes, check.cost)?;
+    Ok(explain(context, Item::new(&attributes, check.cost).action(Action::Peek)))
 }
 
 fn explain(context: &Context, item: Item<'_>) -> Response {
     let Report { decision, lines } = context.limiter.submit(&[item]).wait();
     let (decision, ticket) = with_ticket(decision).wait();
-    let decision = Answer { decision: &decision, ticket: ticket.as_deref() };
-    json(&Explanation { decision, rules: lines.iter().map(Part::of).collect() })
+    let decision = DecisionBody { decision: &decision, ticket: ticket.as_deref() };
+    json(&Explanation { decision, rules: lines.iter().map(RuleResult::of).collect() })
 }
 
-impl Part {
+impl RuleResult {
     fn of(line: &Line<'_>) -> Self {
         let (reason, retry_after_ms, wait_ms) = match line.fit() {
             Fit::After(wait) => (None, Some(0), wait.millis_up()),

@@ -6,11 +6,11 @@ use http::{HeaderMap, HeaderName, StatusCode};
 use sluicegate::http::{Head, insert_headers};
 use sluicegate::{Decision, Pending};
 
+use super::Caller;
 use super::check::decided;
-use super::{Caller, Failure, Response};
-use crate::access::Role;
+use crate::response::{Failure, Response};
 
-/// `Authorization` is the end user's here.
+/// Carries the gateway's token, since `Authorization` is the end user's.
 static TOKEN: HeaderName = HeaderName::from_static("x-sluicegate-token");
 static METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
 static URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
@@ -33,7 +33,7 @@ pub(super) async fn auth(
 ) -> Result<Response, Failure> {
     let Caller { context, peer, .. } = caller;
     let token = headers.get(&TOKEN).map(|token| token.as_bytes());
-    if context.access.role(peer, token) < Role::Caller {
+    if !context.access.allows_checks(peer, token) {
         return Err(Failure::new(
             StatusCode::UNAUTHORIZED,
             "this needs the token, as X-Sluicegate-Token",
@@ -72,7 +72,7 @@ fn ask(
     Ok(context.check_head(&head, &[], 1, |item| item.without_ticket())?)
 }
 
-/// Without a body, which nginx would not read, and so would not reuse the connection.
+/// The reply has no body: nginx would leave one unread, and so not reuse the connection.
 async fn admit(decision: Decision) -> Response {
     if !decision.wait().is_zero() {
         Box::pin(tokio::time::sleep(decision.wait())).await;

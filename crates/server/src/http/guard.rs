@@ -6,8 +6,9 @@ use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode};
 
-use super::{Caller, Failure};
+use super::Caller;
 use crate::access::Role;
+use crate::response::Failure;
 
 /// The token in the `Authorization` header.
 #[inline]

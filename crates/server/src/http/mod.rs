@@ -7,8 +7,6 @@ mod explain;
 mod forward;
 mod guard;
 mod idle;
-mod question;
-mod reply;
 mod route;
 
 use std::convert::Infallible;
@@ -20,10 +18,10 @@ use hyper_util::rt::TokioIo;
 
 pub(crate) use self::guard::bearer;
 use self::idle::Activity;
-pub(crate) use self::reply::{Failure, Response, json, refusal, typed};
-use crate::FrontEnd;
 use crate::context::Context;
+use crate::front_end::FrontEnd;
 use crate::net::{Connection, Peer};
+use crate::response::Response;
 
 /// The longest request line with its headers. Forward auth is sent all of the end user's.
 const HEAD_BYTES_MAX: usize = 256 * 1024;

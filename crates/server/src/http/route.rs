@@ -9,10 +9,11 @@ use hyper::body::Incoming;
 use super::admin::{self, Call, Operation};
 use super::body::{self, JSON_BYTES_MAX};
 use super::forward::{self, Gateway};
-use super::{Caller, Failure, Request, Response, check, typed};
+use super::{Caller, Request, check};
 use crate::access::Role;
 use crate::context::Context;
-use crate::{FrontEnd, observe};
+use crate::front_end::FrontEnd;
+use crate::response::{Failure, Response, typed};
 
 const TEXT: &str = "text/plain; charset=utf-8";
 
@@ -54,7 +55,7 @@ async fn respond_slowly(caller: Caller<'_>, request: Request) -> Result<Response
     }
     only_reads(&head)?;
     blocking(caller.context, move |context| {
-        observe::respond(context, &head).ok_or_else(Failure::not_found)
+        context.observer.respond(&context.limiter, &head).ok_or_else(Failure::not_found)
     })
     .await
 }

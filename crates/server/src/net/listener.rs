@@ -8,8 +8,9 @@ use std::{fs, io};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
 
+use super::Peer;
 use super::stream::Transport;
-use super::{Address, Peer};
+use crate::address::Address;
 
 /// Room for a whole fleet to reconnect at once. The kernel may allow less.
 const BACKLOG: u32 = 8192;
@@ -27,7 +28,7 @@ enum Kind {
 }
 
 /// An accepted socket that belongs to no runtime yet.
-pub(super) enum Socket {
+pub(crate) enum Socket {
     Tcp(std::net::TcpStream),
     Unix(std::os::unix::net::UnixStream),
 }
@@ -60,7 +61,7 @@ impl Listener {
         &self.address
     }
 
-    pub(super) async fn accept(&self) -> io::Result<(Socket, Peer)> {
+    pub(crate) async fn accept(&self) -> io::Result<(Socket, Peer)> {
         let (socket, ip) = match &self.kind {
             Kind::Tcp(listener) => {
                 let (stream, from) = listener.accept().await?;
@@ -89,7 +90,7 @@ fn is_abandoned_socket(path: &Path) -> bool {
 
 impl Socket {
     /// Joins the current runtime.
-    pub(super) fn register(self) -> io::Result<Box<dyn Transport>> {
+    pub(crate) fn register(self) -> io::Result<Box<dyn Transport>> {
         match self {
             Self::Tcp(stream) => {
                 stream.set_nodelay(true)?;
@@ -101,8 +102,8 @@ impl Socket {
         }
     }
 
-    /// Says why, if that takes no waiting, and closes.
-    pub(super) fn refuse(self, message: &[u8]) {
+    /// Sends `message`, if that takes no waiting, and closes the socket.
+    pub(crate) fn refuse(self, message: &[u8]) {
         let socket = match &self {
             Self::Tcp(stream) => SockRef::from(stream),
             Self::Unix(stream) => SockRef::from(stream),

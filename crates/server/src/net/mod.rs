@@ -1,7 +1,5 @@
 //! Sockets and threads: all that comes before a front end reads its first byte.
 
-mod accept;
-mod address;
 mod drain;
 mod listener;
 mod stream;
@@ -11,10 +9,8 @@ mod worker;
 use std::fmt;
 use std::net::IpAddr;
 
-pub(crate) use accept::Acceptor;
-pub use address::Address;
 pub(crate) use drain::{Drain, Drainer};
-pub(crate) use listener::Listener;
+pub(crate) use listener::{Listener, Socket};
 pub(crate) use stream::Stream;
 pub use tls::Tls;
 pub(crate) use worker::Worker;

@@ -12,7 +12,7 @@ use tokio::time::{Sleep, sleep, timeout};
 const LINGER: Duration = Duration::from_secs(1);
 
 /// TCP, a Unix socket or TLS.
-pub(super) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
@@ -20,14 +20,14 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 /// no front end needs a timer for that.
 pub(crate) struct Stream {
     transport: Box<dyn Transport>,
-    patience: Duration,
+    write_timeout: Duration,
     /// Runs while a write is blocked.
     stall: Option<Pin<Box<Sleep>>>,
 }
 
 impl Stream {
-    pub(super) fn new(transport: Box<dyn Transport>, patience: Duration) -> Self {
-        Self { transport, patience, stall: None }
+    pub(crate) fn new(transport: Box<dyn Transport>, write_timeout: Duration) -> Self {
+        Self { transport, write_timeout, stall: None }
     }
 
     /// Closes after a refusal. What the client still sends is read and dropped for a moment, since
@@ -50,7 +50,9 @@ impl Stream {
             self.stall = None;
             return write;
         }
-        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(self.patience))).as_mut().poll(cx));
+        ready!(
+            self.stall.get_or_insert_with(|| Box::pin(sleep(self.write_timeout))).as_mut().poll(cx)
+        );
         Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client reads no replies")))
     }
 }

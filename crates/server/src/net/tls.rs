@@ -9,7 +9,8 @@ use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Error, FrontEnd};
+use crate::error::Error;
+use crate::front_end::FrontEnd;
 
 /// A certificate chain with its private key.
 #[derive(Clone)]
@@ -38,7 +39,7 @@ impl Tls {
     }
 
     /// `None` for the front ends whose clients know no TLS.
-    pub(super) fn acceptor(&self, front_end: FrontEnd) -> Option<TlsAcceptor> {
+    pub(crate) fn acceptor(&self, front_end: FrontEnd) -> Option<TlsAcceptor> {
         let alpn_protocols = match front_end {
             FrontEnd::Http => vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()],
             FrontEnd::Grpc => vec![b"h2".to_vec()],

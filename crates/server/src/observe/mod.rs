@@ -1,12 +1,12 @@
 //! Metrics, status and alerts.
 
 mod alerts;
+mod chart;
 mod history;
 mod status;
 mod webhook;
 mod window;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
@@ -20,13 +20,12 @@ use tokio::time::MissedTickBehavior;
 pub use self::alerts::AlertSettings;
 use self::alerts::{Alerts, Kind, Status};
 use self::history::History;
-pub(crate) use self::history::{Point, Range};
 use self::webhook::Sender;
 pub use self::webhook::{Format, Webhook};
 use self::window::Window;
-use crate::context::Context;
-use crate::http::{Response, typed};
-use crate::{Error, dashboard};
+use crate::dashboard;
+use crate::error::Error;
+use crate::response::{Response, typed};
 
 /// The settings of alerts and metrics.
 #[derive(Default)]
@@ -45,12 +44,12 @@ pub(crate) struct Observer {
     /// What this node calls itself.
     name: String,
     started: Timestamp,
-    past: Mutex<Past>,
+    recent: Mutex<Recent>,
     webhook: Option<Sender>,
     record_dropped: Option<Box<dyn Fn() -> u64 + Send + Sync>>,
 }
 
-struct Past {
+struct Recent {
     window: Window,
     history: History,
     alerts: Alerts,
@@ -67,7 +66,7 @@ impl Observer {
         Ok(Self {
             name: snapshot.nodes[0].name.clone(),
             started: snapshot.at,
-            past: Mutex::new(Past {
+            recent: Mutex::new(Recent {
                 window,
                 history: History::default(),
                 alerts: Alerts::new(config.alerts),
@@ -78,10 +77,10 @@ impl Observer {
     }
 
     /// Adds a second to the history, and raises or resolves alerts.
-    fn look(&self, limiter: &Limiter) {
+    fn sample(&self, limiter: &Limiter) {
         let snapshot = limiter.metrics().snapshot();
         let changes = {
-            let Past { window, history, alerts } = &mut *self.past.lock();
+            let Recent { window, history, alerts } = &mut *self.recent.lock();
             window.push(&snapshot);
             history.push(&snapshot);
             alerts.update(alerts::read(&snapshot, window, history), snapshot.at)
@@ -103,7 +102,7 @@ impl Observer {
         let mut all = Exposition::of(&limiter.metrics().snapshot());
         let version = vec![("version", env!("CARGO_PKG_VERSION"))];
         all.gauges("build_info", "The version of this server.", [(version, 1.0)]);
-        let firing: Vec<_> = self.past.lock().alerts.firing().map(|alert| alert.alert).collect();
+        let firing: Vec<_> = self.recent.lock().alerts.firing().map(|alert| alert.alert).collect();
         let count = |kind| firing.iter().filter(|&&firing| firing == kind).count() as f64;
         all.gauges(
             "alerts_firing",
@@ -123,41 +122,39 @@ impl Observer {
         }
         all.to_text()
     }
-}
 
-/// Background work, on the control thread; dropped at shutdown.
-pub(crate) async fn run(context: Arc<Context>) {
-    let Context { observer, limiter, .. } = &*context;
-    let watch = async {
-        let mut seconds = tokio::time::interval(Duration::from_secs(1));
-        seconds.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        loop {
-            seconds.tick().await;
-            observer.look(limiter);
-        }
-    };
-    let send = async {
-        if let Some(webhook) = &observer.webhook {
-            webhook.run(&observer.name).await;
-        }
-    };
-    tokio::join!(watch, send);
-}
+    /// Background work, on the control thread; dropped at shutdown.
+    pub(crate) async fn run(&self, limiter: &Limiter) {
+        let watch = async {
+            let mut seconds = tokio::time::interval(Duration::from_secs(1));
+            seconds.set_missed_tick_behavior(MissedTickBehavior::Skip);
+            loop {
+                seconds.tick().await;
+                self.sample(limiter);
+            }
+        };
+        let send = async {
+            if let Some(webhook) = &self.webhook {
+                webhook.run(&self.name).await;
+            }
+        };
+        tokio::join!(watch, send);
+    }
 
-/// Answers a GET or HEAD of `/`, `/assets/*`, `/metrics` or `/v1/status…`, whose caller has been
-/// authorized. It runs on a thread that may block. `None` is a 404.
-pub(crate) fn respond(context: &Context, request: &Parts) -> Option<Response> {
-    let Context { observer, limiter, .. } = context;
-    let query = request.uri.query().unwrap_or_default();
-    let answer = match request.uri.path() {
-        "/metrics" => Ok(typed(Exposition::CONTENT_TYPE, observer.metrics(limiter))),
-        "/v1/status" => Ok(status::overview(observer, limiter)),
-        "/v1/status/keys" => status::keys(limiter, query),
-        "/v1/status/history" => status::history(observer, limiter, query),
-        path => Ok(dashboard::asset(path)?),
-    };
-    let mut response = answer.unwrap_or_else(Response::from);
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    Some(response)
+    /// Answers a GET or HEAD of `/`, `/assets/*`, `/metrics` or `/v1/status…`, whose caller has been
+    /// authorized. It runs on a thread that may block. `None` is a 404.
+    pub(crate) fn respond(&self, limiter: &Limiter, request: &Parts) -> Option<Response> {
+        let query = request.uri.query().unwrap_or_default();
+        let answer = match request.uri.path() {
+            "/metrics" => Ok(typed(Exposition::CONTENT_TYPE, self.metrics(limiter))),
+            "/v1/status" => Ok(status::overview(self, limiter)),
+            "/v1/status/keys" => status::keys(limiter, query),
+            "/v1/status/history" => status::history(self, limiter, query),
+            path => Ok(dashboard::asset(path)?),
+        };
+        let mut response = answer.unwrap_or_else(Response::from);
+        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        Some(response)
+    }
 }

@@ -1,15 +1,16 @@
 //! The status API, which the dashboard is drawn from.
 
-use ::http::StatusCode;
+use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sluicegate::Limiter;
 use sluicegate::metrics::Latencies;
 
+use super::Observer;
+use super::chart::{Chart, Panels};
+use super::history::{Point, Range};
 use super::webhook::Sender;
-use super::{Observer, Point, Range};
-use crate::dashboard::{Chart, Panels};
-use crate::http::{self, Failure, Response};
+use crate::response::{self, Failure, Response};
 
 /// The most tripped breakers, tightened keys or changes that one answer lists.
 const LISTED_MAX: usize = 50;
@@ -32,9 +33,9 @@ pub(super) fn overview(observer: &Observer, limiter: &Limiter) -> Response {
             "reason": change.reason,
         })
     });
-    let past = observer.past.lock();
+    let recent = observer.recent.lock();
     let p99_ms = |all: Latencies| all.quantile(0.99).map(|it| it.as_secs_f64() * 1000.0);
-    http::json(&json!({
+    response::json(&json!({
         "version": env!("CARGO_PKG_VERSION"),
         "now": jiff::Timestamp::from(snapshot.at),
         "started": jiff::Timestamp::from(observer.started),
@@ -42,14 +43,14 @@ pub(super) fn overview(observer: &Observer, limiter: &Limiter) -> Response {
         "live": snapshot.live,
         "memory": snapshot.memory,
         "store": snapshot.store,
-        "decision_p99_ms": p99_ms(past.window.decisions()),
-        "store_p99_ms": p99_ms(past.window.store()),
+        "decision_p99_ms": p99_ms(recent.window.decisions()),
+        "store_p99_ms": p99_ms(recent.window.store()),
         "rules": snapshot.rules,
         "breakers": tripped.take(LISTED_MAX).collect::<Vec<_>>(),
         "tightened": snapshot.tightened.iter().take(LISTED_MAX).collect::<Vec<_>>(),
         "changes": changes.collect::<Vec<_>>(),
-        "alerts": past.alerts.firing().collect::<Vec<_>>(),
-        "resolved": past.alerts.resolved(),
+        "alerts": recent.alerts.firing().collect::<Vec<_>>(),
+        "resolved": recent.alerts.resolved(),
         "webhook": observer.webhook.as_ref().map(Sender::deliveries),
     }))
 }
@@ -63,7 +64,11 @@ struct KeysQuery {
 /// `GET /v1/status/keys`
 pub(super) fn keys(limiter: &Limiter, query: &str) -> Result<Response, Failure> {
     let KeysQuery { rule } = parse(query)?;
-    limiter.metrics().top_keys(&rule).map(|keys| http::json(&keys)).ok_or_else(|| unknown(&rule))
+    limiter
+        .metrics()
+        .top_keys(&rule)
+        .map(|keys| response::json(&keys))
+        .ok_or_else(|| unknown(&rule))
 }
 
 #[derive(Deserialize)]
@@ -93,14 +98,14 @@ pub(super) fn history(
     let HistoryQuery { rule, range, width, height } = parse(query)?;
     let limit_of = |name: &String| limiter.metrics().limit(name).ok_or_else(|| unknown(name));
     let limit = rule.as_ref().map(limit_of).transpose()?;
-    let points = observer.past.lock().history.points(rule.as_deref().zip(limit.as_ref()), range);
+    let points = observer.recent.lock().history.points(rule.as_deref().zip(limit.as_ref()), range);
     let panels = match &limit {
         Some(limit) if limit.per_second.is_some() && !limit.is_per_key() => Panels::AgainstLimit,
         Some(limit) if limit.per_second.is_some() || limit.at_once.is_some() => Panels::WithUse,
         _ => Panels::Traffic,
     };
     let chart = width.zip(height).map(|size| Chart::draw(&points, range, panels, size));
-    Ok(http::json(&HistoryReply { step: range.step(), points, chart }))
+    Ok(response::json(&HistoryReply { step: range.step(), points, chart }))
 }
 
 fn parse<'a, T: Deserialize<'a>>(query: &'a str) -> Result<T, Failure> {

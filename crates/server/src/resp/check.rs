@@ -1,4 +1,4 @@
-//! `SG.CHECK` and `SG.DONE`.
+//! `SG.CHECK`, `SG.ASK` and `SG.DONE`.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use super::command::is;
 use super::parse::{self, Frame, Words, integer};
 use super::{Encoder, Replies};
 use crate::context::{BadRequest, Context, with_ticket};
+use crate::json::{self, CheckBody, DecisionBody};
 
 /// `SG.CHECK cost [attribute value]…`
 #[inline]
@@ -37,7 +38,22 @@ pub(super) fn check(context: &Context, cost: &[u8], pairs: &[&[u8]], out: &mut R
     }
 }
 
-/// Has the buckets of the command at the start of `input` loaded while the one before it runs.
+/// `SG.ASK json`, with the body and the answer of `POST /v1/check`.
+#[inline]
+pub(super) fn ask(context: &Context, body: &[u8], out: &mut Replies) {
+    let check: CheckBody<'_> = match json::parse(body) {
+        Ok(check) => check,
+        Err(cause) => return out.error(format_args!("ERR {cause}")),
+    };
+    match context.check(&check.attributes(), check.cost) {
+        Ok(decided) => out.when(decided.then(with_ticket), |(decision, ticket), out| {
+            out.json(&DecisionBody { decision: &decision, ticket: ticket.as_deref() });
+        }),
+        Err(cause) => out.error(format_args!("ERR {cause}")),
+    }
+}
+
+/// Starts loading the buckets of the command at the start of `input`, while the one before it runs.
 #[inline]
 pub(super) fn prefetch(context: &Context, input: &[u8]) {
     /// An ordinary check is far shorter.

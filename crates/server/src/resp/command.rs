@@ -7,6 +7,7 @@ const ANY: usize = usize::MAX;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Command {
     Check,
+    Ask,
     Throttle,
     Done,
     Gateway,
@@ -45,6 +46,7 @@ const fn entry(name: &'static str, command: Command, arguments: RangeInclusive<u
 /// The most used come first. `CL.THROTTLE` words its own complaint about arguments.
 static ENTRIES: &[Entry] = &[
     entry("sg.check", Command::Check, 1..=ANY),
+    entry("sg.ask", Command::Ask, 1..=1),
     entry("cl.throttle", Command::Throttle, 0..=ANY),
     entry("sg.done", Command::Done, 1..=3),
     entry("sg.store", Command::Store, 1..=1),

@@ -24,16 +24,16 @@ const BATCH_BYTES_MAX: usize = 64 * 1024;
 pub(crate) async fn serve(connection: Connection, context: Arc<Context>) {
     let Connection { stream, peer, drain } = connection;
     let input = Vec::with_capacity(BUFFER_BYTES_MIN);
-    let mut wire =
-        Wire { stream, drain, input, replies: Replies::default(), sent: 0, deadline: None };
-    match wire.converse(Session::new(&context, peer), &context).await {
-        Ok(Ending::Quiet) => {}
-        Ok(Ending::MidSentence) => wire.stream.close().await,
+    let mut conversation =
+        Conversation { stream, drain, input, replies: Replies::default(), sent: 0, deadline: None };
+    match conversation.converse(Session::new(&context, peer), &context).await {
+        Ok(Ending::Close) => {}
+        Ok(Ending::Linger) => conversation.stream.close().await,
         Err(cause) => tracing::debug!("resp: lost {peer}: {cause}"),
     }
 }
 
-struct Wire {
+struct Conversation {
     stream: Stream,
     drain: Drain,
     /// What has been read and not yet run.
@@ -46,9 +46,9 @@ struct Wire {
 }
 
 enum Ending {
-    Quiet,
+    Close,
     /// The client may still be sending.
-    MidSentence,
+    Linger,
 }
 
 enum Event {
@@ -57,7 +57,7 @@ enum Event {
     Timeout,
 }
 
-impl Wire {
+impl Conversation {
     async fn converse(
         &mut self,
         mut session: Session<'_>,
@@ -73,11 +73,11 @@ impl Wire {
                 self.replies.complete().await;
             }
             match stop {
-                Stop::Closing => break Ending::MidSentence,
+                Stop::Closing => break Ending::Linger,
                 Stop::Full => {
                     // A client that sends a long pipeline before it reads must not be waited for.
                     let must_wait =
-                        self.replies.bytes.len() >= UNREAD_BYTES_MAX || session.is_stranger();
+                        self.replies.bytes.len() >= UNREAD_BYTES_MAX || session.needs_auth();
                     poll_fn(|cx| match self.poll_send(cx) {
                         Poll::Pending if !must_wait => Poll::Ready(Ok(())),
                         sent => sent,
@@ -85,15 +85,15 @@ impl Wire {
                     .await?;
                     continue;
                 }
-                Stop::Starved if self.drain.has_begun() && self.input.is_empty() && used > 0 => {
-                    break Ending::MidSentence;
+                Stop::NeedsInput if self.drain.has_begun() && self.input.is_empty() && used > 0 => {
+                    break Ending::Linger;
                 }
-                Stop::Starved => {}
+                Stop::NeedsInput => {}
             }
-            if used > 0 && !session.is_stranger() {
+            if used > 0 && !session.needs_auth() {
                 self.deadline = None;
             }
-            if session.is_stranger() || !self.input.is_empty() {
+            if session.needs_auth() || !self.input.is_empty() {
                 self.deadline.get_or_insert_with(|| Box::pin(sleep(context.client_timeout)));
             }
             self.make_room(was_full);
@@ -102,11 +102,11 @@ impl Wire {
             }
             match poll_fn(|cx| self.poll_event(cx)).await? {
                 Event::Input => {}
-                Event::End => break Ending::Quiet,
+                Event::End => break Ending::Close,
                 Event::Timeout => {
-                    let owed = if session.is_stranger() { "AUTH" } else { "the rest of a command" };
+                    let owed = if session.needs_auth() { "AUTH" } else { "the rest of a command" };
                     self.replies.error(format_args!("ERR timed out waiting for {owed}"));
-                    break Ending::Quiet;
+                    break Ending::Close;
                 }
             }
         };

@@ -22,7 +22,7 @@ pub(crate) use connection::serve;
 pub use fuzz::parse_commands;
 use reply::{Encoder, Replies};
 
-/// What a client that is turned away at the door is told.
+/// What a client whose connection is refused is told.
 pub(crate) fn refusal(cause: &dyn std::fmt::Display) -> Vec<u8> {
     let mut out = Encoder::default();
     out.error(format_args!("ERR {cause}"));

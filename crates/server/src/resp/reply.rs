@@ -5,10 +5,13 @@ use std::ops::{Deref, DerefMut};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
+use serde::Serialize;
 use sluicegate::Pending;
 
 /// The most of a client's word that an error repeats.
 const ECHO_BYTES_MAX: usize = 64;
+/// Holds a decision without growing.
+const JSON_BYTES: usize = 256;
 
 /// Writes RESP values.
 #[derive(Default)]
@@ -63,6 +66,14 @@ impl Encoder {
         } else {
             self.bytes.extend_from_slice(b"$-1\r\n");
         }
+    }
+
+    /// A value as JSON in a bulk string.
+    #[inline]
+    pub(super) fn json(&mut self, value: &impl Serialize) {
+        let mut text = Vec::with_capacity(JSON_BYTES);
+        serde_json::to_writer(&mut text, value).expect("replies are plain data");
+        self.bulk(&text);
     }
 
     /// Text for people to read.

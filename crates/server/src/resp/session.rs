@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::net::Peer;
 
 /// The longest command of a client that has yet to show a token.
-const STRANGER_BYTES_MAX: usize = 16 * 1024;
+const UNAUTHENTICATED_BYTES_MAX: usize = 16 * 1024;
 /// The longest command.
 const COMMAND_BYTES_MAX: usize = 2 * 1024 * 1024;
 /// The longest command of a node, which may carry the rules and their history.
@@ -26,7 +26,7 @@ pub(super) const UNREAD_BYTES_MAX: usize = 16 * 1024 * 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stop {
     /// No whole command is left.
-    Starved,
+    NeedsInput,
     /// Some replies must be completed or sent first.
     Full,
     /// The connection is to be closed once its replies are sent.
@@ -62,7 +62,7 @@ impl<'a> Session<'a> {
     }
 
     /// Whether the client has yet to show the token that it needs.
-    pub(super) fn is_stranger(&self) -> bool {
+    pub(super) fn needs_auth(&self) -> bool {
         self.client.role == Role::Stranger
     }
 
@@ -90,12 +90,13 @@ impl<'a> Session<'a> {
             if self.is_closing {
                 return Some(Stop::Closing);
             }
-            let unread_max = if self.is_stranger() { STRANGER_BYTES_MAX } else { UNREAD_BYTES_MAX };
+            let unread_max =
+                if self.needs_auth() { UNAUTHENTICATED_BYTES_MAX } else { UNREAD_BYTES_MAX };
             if out.awaited() >= AWAITED_MAX || out.bytes.len() >= unread_max {
                 return Some(Stop::Full);
             }
             match parse::frame(input, &mut words, |words| self.bytes_max(words)) {
-                Ok(Frame::Partial) => return Some(Stop::Starved),
+                Ok(Frame::Partial) => return Some(Stop::NeedsInput),
                 Ok(Frame::Array(length)) => {
                     *input = &input[length..];
                     check::prefetch(self.context, input);
@@ -117,7 +118,7 @@ impl<'a> Session<'a> {
     #[inline]
     fn bytes_max(&self, words: &[&[u8]]) -> usize {
         match words.first().and_then(|name| command::find(name)) {
-            _ if self.is_stranger() => STRANGER_BYTES_MAX,
+            _ if self.needs_auth() => UNAUTHENTICATED_BYTES_MAX,
             Some(entry) if entry.command == Command::Store => STORE_BYTES_MAX,
             _ => COMMAND_BYTES_MAX,
         }
@@ -137,7 +138,7 @@ impl<'a> Session<'a> {
                 ));
             }
             Some(entry)
-                if self.is_stranger()
+                if self.needs_auth()
                     && !matches!(entry.command, Auth | Hello | Reset | Quit | Http) =>
             {
                 out.error(NO_AUTH);
@@ -167,6 +168,7 @@ impl<'a> Session<'a> {
         let (context, arguments) = (self.context, &words[1..]);
         match command {
             Command::Check => check::check(context, arguments[0], &arguments[1..], out),
+            Command::Ask => check::ask(context, arguments[0], out),
             Command::Throttle => throttle::throttle(context, arguments, out),
             Command::Done => check::done(context, arguments[0], &arguments[1..], out),
             Command::Store => store::execute(context, self.client.role, arguments[0], out),

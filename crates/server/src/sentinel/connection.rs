@@ -8,8 +8,8 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
 
-use super::race;
 use super::session::Session;
+use super::{State, race};
 use crate::context::Context;
 use crate::net::Connection;
 
@@ -18,17 +18,17 @@ const READ_BYTES: usize = 4096;
 
 /// Serves one connection until it ends or the server drains. An idle one is kept for good: Sentinel's
 /// client sends no heartbeat.
-pub(crate) async fn serve(mut connection: Connection, context: Arc<Context>) {
-    match converse(&mut connection, &context).await {
+pub(crate) async fn serve(mut connection: Connection, context: Arc<Context>, state: &State) {
+    match converse(&mut connection, &context, state).await {
         Ok(()) => connection.stream.close().await,
         Err(cause) => tracing::debug!("sentinel: lost {}: {cause}", connection.peer),
     }
 }
 
-async fn converse(connection: &mut Connection, context: &Context) -> io::Result<()> {
+async fn converse(connection: &mut Connection, context: &Context, state: &State) -> io::Result<()> {
     let Connection { stream, peer, drain } = connection;
     let shares_host = peer.ip.is_some_and(|ip| ip.is_loopback());
-    let (mut session, mut input) = (Session::new(context), Vec::with_capacity(READ_BYTES));
+    let (mut session, mut input) = (Session::new(context, state), Vec::with_capacity(READ_BYTES));
     let mut is_reading = true;
     // Set while the client owes the rest of a frame.
     let mut deadline = None;

@@ -5,6 +5,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use sluicegate::Pending;
 
+use super::State;
 use super::census::Member;
 use super::frame::{self, Head, Reply, Request, Status};
 use super::tokens::{self, Answer};
@@ -18,6 +19,7 @@ pub(super) struct Garbled;
 
 pub(super) struct Session<'a> {
     context: &'a Context,
+    state: &'a State,
     member: Option<Member<'a>>,
     /// The replies to send now.
     pub output: Vec<u8>,
@@ -26,8 +28,8 @@ pub(super) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(context: &'a Context) -> Self {
-        Self { context, member: None, output: Vec::new(), awaited: FuturesUnordered::new() }
+    pub fn new(context: &'a Context, state: &'a State) -> Self {
+        Self { context, state, member: None, output: Vec::new(), awaited: FuturesUnordered::new() }
     }
 
     pub fn has_room(&self) -> bool {
@@ -44,10 +46,10 @@ impl<'a> Session<'a> {
                 None => tokens::at_once(Reply::of(Status::BadRequest)),
                 Some(Request::Ping { namespace }) => tokens::at_once(self.ping(namespace)),
                 Some(Request::Flow { id, count, is_prioritized }) => {
-                    tokens::flow(self.context, id, count, is_prioritized)
+                    tokens::flow(self.context, self.state, id, count, is_prioritized)
                 }
                 Some(Request::ParamFlow { id, count, values }) => {
-                    tokens::param_flow(self.context, id, count, &values)
+                    tokens::param_flow(self.context, self.state, id, count, &values)
                 }
             };
             self.reply(head, answer);
@@ -57,8 +59,8 @@ impl<'a> Session<'a> {
 
     fn ping(&mut self, namespace: &[u8]) -> Reply {
         self.leave();
-        let Context { sentinel, limiter, .. } = self.context;
-        let Some((member, clients)) = sentinel.census.join(limiter, namespace) else {
+        let Some((member, clients)) = self.state.census.join(&self.context.limiter, namespace)
+        else {
             return Reply::of(Status::Fail);
         };
         self.member = Some(member);

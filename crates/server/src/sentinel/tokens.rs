@@ -5,6 +5,7 @@ use std::time::Duration;
 use sluicegate::{Action, Attribute, Decision, Emergency, Item, Limiter, Micros, Pending};
 use smallvec::SmallVec;
 
+use super::State;
 use super::frame::{Reply, Status, Value};
 use crate::context::Context;
 
@@ -23,6 +24,7 @@ pub(super) fn at_once(reply: Reply) -> Pending<Answer> {
 
 pub(super) fn flow(
     context: &Context,
+    state: &State,
     id: u64,
     count: u64,
     is_prioritized: bool,
@@ -30,7 +32,7 @@ pub(super) fn flow(
     let mut digits = itoa::Buffer::new();
     let attributes = [(FLOW_ID.as_bytes(), digits.format(id).as_bytes())];
     let action = if is_prioritized { Action::Borrow(BORROW_MAX) } else { Action::Take };
-    match decide(context, (FLOW_ID, id), &[&attributes], count, action) {
+    match decide(context, state, (FLOW_ID, id), &[&attributes], count, action) {
         Ok(decided) => decided.map(|decision| {
             let reply = match decision.wait_ms() {
                 0 => reply(&decision),
@@ -44,6 +46,7 @@ pub(super) fn flow(
 
 pub(super) fn param_flow(
     context: &Context,
+    state: &State,
     id: u64,
     count: u64,
     values: &[Value<'_>],
@@ -61,7 +64,7 @@ pub(super) fn param_flow(
         parts.push(std::slice::from_ref(&named));
     }
     let are_several = values.len() > 1;
-    match decide(context, (PARAM_FLOW_ID, id), &parts, count, Action::Take) {
+    match decide(context, state, (PARAM_FLOW_ID, id), &parts, count, Action::Take) {
         Ok(decided) => decided.map(move |decision| {
             let mut reply = reply(&decision);
             if are_several && decision.is_allowed() {
@@ -78,6 +81,7 @@ pub(super) fn param_flow(
 #[inline]
 fn decide(
     context: &Context,
+    state: &State,
     (attribute, id): (&'static str, u64),
     parts: &[&[Attribute<'_>]],
     count: u64,
@@ -92,7 +96,7 @@ fn decide(
     let limiter = &context.limiter;
     match limiter.decide(&items) {
         Pending::Ready(decision) if decision.rule().is_none() && lacks_rule(limiter, parts) => {
-            if context.sentinel.unknown.is_news(attribute, id, limiter.now()) {
+            if state.unknown.is_news(attribute, id, limiter.now()) {
                 tracing::warn!(
                     "sentinel: no rule matches {attribute} {id}, so each client limits it alone or not at all"
                 );

@@ -190,3 +190,23 @@ fn racing_checks_do_not_overshoot() {
     }
     assert_eq!(allowed, 40);
 }
+
+#[test]
+fn ask_takes_and_gives_the_json_of_an_http_check() {
+    let (by_resp, by_http) = (serve(ORDERS), serve(ORDERS));
+    let mut client = by_resp.resp();
+    let body = r#"{"attributes":{"api":"order","user":7}}"#;
+    for status in [200, 200, 429] {
+        let expected = by_http.http("POST /v1/check", &[], body);
+        assert_eq!(expected.status, status);
+        assert_eq!(client.call(&format!("SG.ASK {body}")), expected.body.trim_end());
+    }
+    for (body, cause) in [
+        ("[]", "-ERR the body must be a JSON object"),
+        (r#"{"cots":1}"#, "-ERR unknown field `cots`"),
+        (r#"{"attributes":{"a":1,"a":2}}"#, r#"-ERR attribute "a" is given twice"#),
+    ] {
+        let reply = client.call(&format!("SG.ASK {body}"));
+        assert!(reply.starts_with(cause), "{reply}");
+    }
+}

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use sluicegate_server::{Address, Config, Error, FrontEnd};
+use sluicegate_server::{Address, Config, FrontEnd, InvalidAddress};
 
 use crate::machine;
 use crate::values::duration;
@@ -45,7 +45,7 @@ pub struct Flags {
 #[derive(Clone)]
 struct Addresses(Vec<Address>);
 
-fn addresses(list: &str) -> Result<Addresses, Error> {
+fn addresses(list: &str) -> Result<Addresses, InvalidAddress> {
     let wanted = list.split(',').map(str::trim).filter(|text| !text.eq_ignore_ascii_case("off"));
     wanted.map(str::parse).collect::<Result<_, _>>().map(Addresses)
 }

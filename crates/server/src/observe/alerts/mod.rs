@@ -55,7 +55,7 @@ pub(super) enum Status {
 
 /// What is known of one kind of alert under one rule.
 #[derive(Default)]
-struct Watch {
+struct AlertState {
     /// Since when every reading has been at the threshold.
     over_since: Option<Timestamp>,
     /// When a reading was last not quiet.
@@ -68,19 +68,19 @@ struct Watch {
 /// All alerts. There is at most one of each kind for each rule, however many keys are at fault.
 pub(super) struct Alerts {
     settings: AlertSettings,
-    watches: BTreeMap<(Kind, Option<String>), Watch>,
+    states: BTreeMap<(Kind, Option<String>), AlertState>,
     /// The newest first.
     resolved: VecDeque<Alert>,
 }
 
 impl Alerts {
     pub(super) fn new(settings: AlertSettings) -> Self {
-        Self { settings, watches: BTreeMap::new(), resolved: VecDeque::new() }
+        Self { settings, states: BTreeMap::new(), resolved: VecDeque::new() }
     }
 
     /// The gravest first.
     pub(super) fn firing(&self) -> impl Iterator<Item = &Alert> {
-        self.watches.values().filter_map(|watch| watch.firing.as_ref())
+        self.states.values().filter_map(|state| state.firing.as_ref())
     }
 
     pub(super) fn resolved(&self) -> &VecDeque<Alert> {
@@ -95,22 +95,22 @@ impl Alerts {
                 && reading.value >= threshold * QUIET_BELOW
             {
                 let id = (reading.kind, reading.rule.clone());
-                self.watches.entry(id.clone()).or_default().loud_at = now;
+                self.states.entry(id.clone()).or_default().loud_at = now;
                 loud.insert(id, (reading, threshold));
             }
         }
         let mut changes = Vec::new();
-        self.watches.retain(|id, watch| {
+        self.states.retain(|id, state| {
             // Shares are single precision, in which 9 of 10 falls a hair short of 90%.
             let over =
                 loud.remove(id).filter(|(it, threshold)| it.value >= threshold * (1.0 - 1e-6));
-            watch.over_since = over.as_ref().map(|_| watch.over_since.unwrap_or(now));
-            watch.resolved_at = watch.resolved_at.filter(|&at| now.since(at) < RELAPSE_WITHIN);
+            state.over_since = over.as_ref().map(|_| state.over_since.unwrap_or(now));
+            state.resolved_at = state.resolved_at.filter(|&at| now.since(at) < RELAPSE_WITHIN);
             changes.extend(match over {
-                Some((reading, threshold)) => watch.raise(reading, threshold, &self.settings, now),
-                None => watch.resolve(id.0, &self.settings, now),
+                Some((reading, threshold)) => state.raise(reading, threshold, &self.settings, now),
+                None => state.resolve(id.0, &self.settings, now),
             });
-            watch.firing.is_some() || watch.over_since.is_some() || watch.resolved_at.is_some()
+            state.firing.is_some() || state.over_since.is_some() || state.resolved_at.is_some()
         });
         for alert in changes.iter().filter(|alert| alert.status == Status::Resolved) {
             self.resolved.push_front(alert.clone());
@@ -120,7 +120,7 @@ impl Alerts {
     }
 }
 
-impl Watch {
+impl AlertState {
     /// Takes a reading at the threshold. Returns the alert if this is news.
     fn raise(
         &mut self,

@@ -13,16 +13,16 @@ use crate::context::{ATTRIBUTES_MAX, BadRequest};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Question<'a> {
+pub(crate) struct CheckBody<'a> {
     #[serde(borrow, default)]
     attributes: Attributes<'a>,
     #[serde(default = "one", deserialize_with = "cost")]
-    pub(super) cost: u64,
+    pub(crate) cost: u64,
 }
 
-impl Question<'_> {
+impl CheckBody<'_> {
     #[inline]
-    pub(super) fn attributes(&self) -> SmallVec<[Attribute<'_>; 8]> {
+    pub(crate) fn attributes(&self) -> SmallVec<[Attribute<'_>; 8]> {
         self.attributes.0.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect()
     }
 }

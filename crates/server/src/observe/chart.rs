@@ -8,7 +8,7 @@ use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 use serde::Serialize;
 
-use crate::observe::{Point, Range};
+use super::history::{Point, Range};
 
 const ISSUED: RGBColor = RGBColor(0x1F, 0x6F, 0xEB);
 const REFUSED: RGBColor = RGBColor(0xD1, 0x24, 0x2F);

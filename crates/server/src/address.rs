@@ -5,8 +5,6 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use crate::Error;
-
 /// Where to listen. As text it is `host:port` or `unix:/path`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
@@ -15,6 +13,11 @@ pub enum Address {
     /// A Unix socket.
     Unix(PathBuf),
 }
+
+/// Text that is not an [`Address`].
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not an address such as 127.0.0.1:7400, [::1]:7400 or unix:/run/sluicegate.sock")]
+pub struct InvalidAddress(String);
 
 impl Address {
     /// Whether only this host can reach it.
@@ -27,9 +30,9 @@ impl Address {
 }
 
 impl FromStr for Address {
-    type Err = Error;
+    type Err = InvalidAddress;
 
-    fn from_str(text: &str) -> Result<Self, Error> {
+    fn from_str(text: &str) -> Result<Self, InvalidAddress> {
         let address = match text.strip_prefix("unix:") {
             Some("") => None,
             Some(path) => Some(Self::Unix(path.into())),
@@ -40,11 +43,7 @@ impl FromStr for Address {
                 .and_then(|all| all.min_by_key(SocketAddr::is_ipv6))
                 .map(Self::Tcp),
         };
-        address.ok_or_else(|| {
-            Error::Setting(format!(
-                "{text:?} is not an address such as 127.0.0.1:7400, [::1]:7400 or unix:/run/sluicegate.sock"
-            ))
-        })
+        address.ok_or_else(|| InvalidAddress(text.into()))
     }
 }
 

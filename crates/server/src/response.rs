@@ -1,4 +1,4 @@
-//! Making responses.
+//! Making HTTP responses.
 
 use std::fmt::Display;
 
@@ -7,8 +7,6 @@ use http::header::{ALLOW, CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use http_body_util::Full;
 use serde::Serialize;
-
-use crate::context::BadRequest;
 
 /// Holds a decision without growing.
 const JSON_BYTES: usize = 256;
@@ -39,7 +37,7 @@ pub(crate) fn json(value: &impl Serialize) -> Response {
 #[derive(Debug, Serialize)]
 pub(crate) struct Failure {
     #[serde(skip)]
-    pub(super) status: StatusCode,
+    pub(crate) status: StatusCode,
     error: String,
     /// The methods that the path does take.
     #[serde(skip)]
@@ -56,19 +54,13 @@ impl Failure {
         Self::new(StatusCode::BAD_REQUEST, cause)
     }
 
-    pub(super) fn not_found() -> Self {
+    pub(crate) fn not_found() -> Self {
         Self::new(StatusCode::NOT_FOUND, "no such path")
     }
 
-    pub(super) fn wrong_method(allow: &'static str) -> Self {
+    pub(crate) fn wrong_method(allow: &'static str) -> Self {
         let cause = format_args!("this path takes {allow}");
         Self { allow: Some(allow), ..Self::new(StatusCode::METHOD_NOT_ALLOWED, cause) }
-    }
-}
-
-impl From<BadRequest> for Failure {
-    fn from(cause: BadRequest) -> Self {
-        Self::bad_request(cause)
     }
 }
 
@@ -86,7 +78,7 @@ impl From<Failure> for Response {
     }
 }
 
-/// What a client that is turned away at the door is told, before it has asked anything.
+/// What a client whose connection is refused is told, before it has asked anything.
 pub(crate) fn refusal(status: StatusCode, cause: &dyn Display) -> Vec<u8> {
     let body = serde_json::json!({ "error": cause.to_string() }).to_string();
     let length = body.len() + 1;

@@ -14,29 +14,31 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::listener::Socket;
-use super::{Connection, Drain, Listener, Peer, Stream, Tls, Worker};
+use crate::address::Address;
 use crate::context::Context;
-use crate::{Address, FrontEnd, envoy, http, resp, sentinel};
+use crate::front_end::FrontEnd;
+use crate::net::{Connection, Drain, Listener, Peer, Socket, Stream, Tls, Worker};
+use crate::{envoy, http, resp, response, sentinel};
 
-/// The status listener has room of its own, so that probes answer when the others are full.
+/// The status listener has connection slots of its own, so that probes answer when the others are full.
 const STATUS_CONNECTIONS_MAX: usize = 64;
 /// Keeps an accept that fails again and again from spinning.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
 /// A listener logs at most one refusal in this time, so that a flood cannot fill the log.
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Hands connections to the workers in turn.
+/// Hands connections to the workers in next_worker.
 pub(crate) struct Acceptor {
     context: Arc<Context>,
+    sentinel: Arc<sentinel::State>,
     workers: Vec<Handle>,
-    turn: AtomicUsize,
+    next_worker: AtomicUsize,
     tls: Option<Tls>,
-    room: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
 }
 
 /// One listener's way of turning a connection away.
-struct Door {
+struct Refuser {
     front_end: FrontEnd,
     is_encrypted: bool,
     warned_at: Option<Instant>,
@@ -52,8 +54,15 @@ impl Acceptor {
         max_connections: usize,
     ) -> Self {
         let workers = workers.iter().map(|worker| worker.handle().clone()).collect();
-        let room = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
-        Self { context, workers, turn: AtomicUsize::new(0), tls, room }
+        let slots = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
+        Self {
+            context,
+            sentinel: Arc::default(),
+            workers,
+            next_worker: AtomicUsize::new(0),
+            tls,
+            slots,
+        }
     }
 
     /// Accepts until the server drains.
@@ -65,12 +74,12 @@ impl Acceptor {
     ) {
         let tls = self.tls.as_ref().filter(|_| matches!(listener.address(), Address::Tcp(_)));
         let tls = tls.and_then(|tls| tls.acceptor(front_end));
-        let room = match front_end {
+        let slots = match front_end {
             FrontEnd::Status => Arc::new(Semaphore::new(STATUS_CONNECTIONS_MAX)),
-            _ => Arc::clone(&self.room),
+            _ => Arc::clone(&self.slots),
         };
-        let mut door =
-            Door { front_end, is_encrypted: tls.is_some(), warned_at: None, spare: spare() };
+        let mut refuser =
+            Refuser { front_end, is_encrypted: tls.is_some(), warned_at: None, spare: spare() };
         loop {
             let accepted = tokio::select! {
                 biased;
@@ -80,67 +89,70 @@ impl Acceptor {
             let (socket, peer) = match accepted {
                 Ok(accepted) => accepted,
                 Err(cause) => {
-                    door.recover(&listener, &cause).await;
+                    refuser.recover(&listener, &cause).await;
                     continue;
                 }
             };
             if !self.context.access.admits(peer) {
-                door.refuse(
+                refuser.refuse(
                     socket,
                     StatusCode::FORBIDDEN,
                     format_args!("{peer} is not in --allow"),
                 );
-            } else if let Ok(place) = Arc::clone(&room).try_acquire_owned() {
-                let (context, tls, drain) = (Arc::clone(&self.context), tls.clone(), drain.clone());
-                let worker = self.turn.fetch_add(1, Ordering::Relaxed) % self.workers.len();
+            } else if let Ok(slot) = Arc::clone(&slots).try_acquire_owned() {
+                let (acceptor, tls, drain) = (Arc::clone(&self), tls.clone(), drain.clone());
+                let worker = self.next_worker.fetch_add(1, Ordering::Relaxed) % self.workers.len();
                 self.workers[worker].spawn(async move {
-                    if let Err(cause) = serve(front_end, socket, peer, tls, drain, context).await {
+                    if let Err(cause) = acceptor.serve(front_end, socket, peer, tls, drain).await {
                         tracing::debug!("{front_end}: no connection with {peer}: {cause}");
                     }
-                    drop(place);
+                    drop(slot);
                 });
             } else {
                 let cause = "max number of clients reached (--max-connections)";
-                door.refuse(socket, StatusCode::SERVICE_UNAVAILABLE, cause);
+                refuser.refuse(socket, StatusCode::SERVICE_UNAVAILABLE, cause);
             }
         }
     }
+
+    async fn serve(
+        &self,
+        front_end: FrontEnd,
+        socket: Socket,
+        peer: Peer,
+        tls: Option<TlsAcceptor>,
+        mut drain: Drain,
+    ) -> io::Result<()> {
+        let context = Arc::clone(&self.context);
+        let mut transport = socket.register()?;
+        if let Some(tls) = tls {
+            transport = tokio::select! {
+                secured = timeout(context.client_timeout, tls.accept(transport)).boxed() => Box::new(secured??),
+                () = &mut drain => return Ok(()),
+            };
+        }
+        let connection =
+            Connection { stream: Stream::new(transport, context.client_timeout), peer, drain };
+        // Boxed, so that no connection pays for the state of the largest front end.
+        match front_end {
+            FrontEnd::Http | FrontEnd::Status => {
+                http::serve(front_end, connection, context).boxed()
+            }
+            FrontEnd::Resp => resp::serve(connection, context).boxed(),
+            FrontEnd::Grpc => envoy::serve(connection, context).boxed(),
+            FrontEnd::Sentinel => sentinel::serve(connection, context, &self.sentinel).boxed(),
+        }
+        .await;
+        Ok(())
+    }
 }
 
-async fn serve(
-    front_end: FrontEnd,
-    socket: Socket,
-    peer: Peer,
-    tls: Option<TlsAcceptor>,
-    mut drain: Drain,
-    context: Arc<Context>,
-) -> io::Result<()> {
-    let mut transport = socket.register()?;
-    if let Some(tls) = tls {
-        transport = tokio::select! {
-            secured = timeout(context.client_timeout, tls.accept(transport)).boxed() => Box::new(secured??),
-            () = &mut drain => return Ok(()),
-        };
-    }
-    let connection =
-        Connection { stream: Stream::new(transport, context.client_timeout), peer, drain };
-    // Boxed, so that no connection pays for the state of the largest front end.
-    match front_end {
-        FrontEnd::Http | FrontEnd::Status => http::serve(front_end, connection, context).boxed(),
-        FrontEnd::Resp => resp::serve(connection, context).boxed(),
-        FrontEnd::Grpc => envoy::serve(connection, context).boxed(),
-        FrontEnd::Sentinel => sentinel::serve(connection, context).boxed(),
-    }
-    .await;
-    Ok(())
-}
-
-impl Door {
+impl Refuser {
     fn refuse(&mut self, socket: Socket, status: StatusCode, cause: impl Display) {
         self.warn(format_args!("refused a connection: {cause}"));
         socket.refuse(&match self.front_end {
             _ if self.is_encrypted => Vec::new(),
-            FrontEnd::Http | FrontEnd::Status => http::refusal(status, &cause),
+            FrontEnd::Http | FrontEnd::Status => response::refusal(status, &cause),
             FrontEnd::Resp => resp::refusal(&cause),
             FrontEnd::Grpc | FrontEnd::Sentinel => Vec::new(),
         });
