@@ -267,8 +267,8 @@ paths:
 
 components:
   securitySchemes:
-    token: { type: http, scheme: bearer, description: The value of --token or --admin-token. }
-    adminToken: { type: http, scheme: bearer, description: The value of --admin-token. }
+    token: { type: http, scheme: bearer, description: "--token, --admin-token, or a named token with the role check." }
+    adminToken: { type: http, scheme: bearer, description: "--admin-token, or a named token with the operation's role." }
     gatewayToken: { type: apiKey, in: header, name: X-Sluicegate-Token }
 
   parameters:

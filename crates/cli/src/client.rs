@@ -10,7 +10,7 @@ use reqwest::{Certificate, Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::values::{read_text, secret};
+use crate::values::{read_text, token};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -83,11 +83,11 @@ impl Flags {
     }
 
     fn read_token(&self) -> Result<Option<String>> {
-        secret(self.token.clone(), self.token_file.as_deref())
+        token(self.token.clone(), self.token_file.as_deref())
     }
 
     fn read_admin_token(&self) -> Result<Option<String>> {
-        secret(self.admin_token.clone(), self.admin_token_file.as_deref())
+        token(self.admin_token.clone(), self.admin_token_file.as_deref())
     }
 
     fn client(self, token: Option<String>) -> Result<Client> {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use sluicegate::Rules;
 use sluicegate::core::rules::parse_duration;
+use sluicegate_server::TokenFile;
 
 /// A duration as a rules file writes it, such as `50ms` or `10min`.
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -44,6 +45,13 @@ pub fn read_rules(path: &Path) -> Result<Rules> {
 pub fn secret(value: Option<String>, file: Option<&Path>) -> Result<Option<String>> {
     let Some(file) = file else { return Ok(value) };
     Ok(Some(read_text(file)?.trim_start_matches('\u{feff}').trim().to_owned()))
+}
+
+/// A token that was given as it stands, or the first in a file of them.
+pub fn token(value: Option<String>, file: Option<&Path>) -> Result<Option<String>> {
+    let Some(file) = file else { return Ok(value) };
+    let first = TokenFile::lines(&read_text(file)?).next().map(str::to_owned);
+    first.map(Some).with_context(|| format!("{}: holds no token", file.display()))
 }
 
 /// Text that cannot steer a terminal.

@@ -17,11 +17,18 @@ use tokio_rustls::TlsAcceptor;
 use crate::address::Address;
 use crate::context::Context;
 use crate::front_end::FrontEnd;
-use crate::net::{Connection, Drain, Listener, Peer, Socket, Stream, Tls, Worker};
+use crate::net::{
+    Connection, Drain, Drainer, Listener, Peer, Socket, Stream, UnreadBudget, Worker,
+};
 use crate::{envoy, http, resp, response, sentinel};
 
 /// The status listener has connection slots of its own, so that probes answer when the others are full.
 const STATUS_CONNECTIONS_MAX: usize = 64;
+/// When `--max-connections` are open, each listener that answers probes takes this many more for a
+/// moment, so that idle clients cannot make a healthy server look dead.
+const RESERVE_CONNECTIONS_MAX: usize = 32;
+/// A connection in the reserve is asked to close after this long, and closed after twice as long.
+const RESERVE_TIME: Duration = Duration::from_secs(1);
 /// Keeps an accept that fails again and again from spinning.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
 /// A listener logs at most one refusal in this time, so that a flood cannot fill the log.
@@ -33,8 +40,17 @@ pub(crate) struct Acceptor {
     sentinel: Arc<sentinel::State>,
     workers: Vec<Handle>,
     next_worker: AtomicUsize,
-    tls: Option<Tls>,
     slots: Arc<Semaphore>,
+    unread: Arc<UnreadBudget>,
+}
+
+/// A connection that has a slot, and has yet to be read from.
+struct Accepted {
+    front_end: FrontEnd,
+    socket: Socket,
+    peer: Peer,
+    tls: Option<TlsAcceptor>,
+    is_in_reserve: bool,
 }
 
 /// One listener's way of turning a connection away.
@@ -50,8 +66,8 @@ impl Acceptor {
     pub(crate) fn new(
         context: Arc<Context>,
         workers: &[Worker],
-        tls: Option<Tls>,
         max_connections: usize,
+        max_unread_bytes: usize,
     ) -> Self {
         let workers = workers.iter().map(|worker| worker.handle().clone()).collect();
         let slots = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
@@ -60,8 +76,8 @@ impl Acceptor {
             sentinel: Arc::default(),
             workers,
             next_worker: AtomicUsize::new(0),
-            tls,
             slots,
+            unread: UnreadBudget::new(max_unread_bytes),
         }
     }
 
@@ -72,12 +88,17 @@ impl Acceptor {
         listener: Listener,
         mut drain: Drain,
     ) {
-        let tls = self.tls.as_ref().filter(|_| matches!(listener.address(), Address::Tcp(_)));
+        let tls =
+            self.context.tls.as_ref().filter(|_| matches!(listener.address(), Address::Tcp(_)));
         let tls = tls.and_then(|tls| tls.acceptor(front_end));
         let slots = match front_end {
             FrontEnd::Status => Arc::new(Semaphore::new(STATUS_CONNECTIONS_MAX)),
             _ => Arc::clone(&self.slots),
         };
+        let reserve = Arc::new(Semaphore::new(match front_end {
+            FrontEnd::Http | FrontEnd::Grpc => RESERVE_CONNECTIONS_MAX,
+            _ => 0,
+        }));
         let mut refuser =
             Refuser { front_end, is_encrypted: tls.is_some(), warned_at: None, spare: spare() };
         loop {
@@ -99,30 +120,49 @@ impl Acceptor {
                     StatusCode::FORBIDDEN,
                     format_args!("{peer} is not in --allow"),
                 );
-            } else if let Ok(slot) = Arc::clone(&slots).try_acquire_owned() {
-                let (acceptor, tls, drain) = (Arc::clone(&self), tls.clone(), drain.clone());
-                let worker = self.next_worker.fetch_add(1, Ordering::Relaxed) % self.workers.len();
-                self.workers[worker].spawn(async move {
-                    if let Err(cause) = acceptor.serve(front_end, socket, peer, tls, drain).await {
-                        tracing::debug!("{front_end}: no connection with {peer}: {cause}");
-                    }
-                    drop(slot);
-                });
-            } else {
-                let cause = "max number of clients reached (--max-connections)";
-                refuser.refuse(socket, StatusCode::SERVICE_UNAVAILABLE, cause);
+                continue;
             }
+            let take = |slots: &Arc<Semaphore>| Arc::clone(slots).try_acquire_owned().ok();
+            let regular = take(&slots);
+            let is_in_reserve = regular.is_none();
+            let Some(slot) = regular.or_else(|| take(&reserve)) else {
+                refuser.refuse(socket, StatusCode::SERVICE_UNAVAILABLE, http::TOO_MANY_CLIENTS);
+                continue;
+            };
+            if is_in_reserve {
+                refuser.warn(http::TOO_MANY_CLIENTS);
+            }
+            let accepted = Accepted { front_end, socket, peer, tls: tls.clone(), is_in_reserve };
+            let (acceptor, drain) = (Arc::clone(&self), drain.clone());
+            let worker = self.next_worker.fetch_add(1, Ordering::Relaxed) % self.workers.len();
+            self.workers[worker].spawn(async move {
+                let served = match is_in_reserve {
+                    false => acceptor.serve(accepted, drain).await,
+                    true => acceptor.serve_briefly(accepted, drain).boxed().await,
+                };
+                if let Err(cause) = served {
+                    tracing::debug!("{front_end}: no connection with {peer}: {cause}");
+                }
+                drop(slot);
+            });
         }
     }
 
-    async fn serve(
-        &self,
-        front_end: FrontEnd,
-        socket: Socket,
-        peer: Peer,
-        tls: Option<TlsAcceptor>,
-        mut drain: Drain,
-    ) -> io::Result<()> {
+    async fn serve_briefly(&self, accepted: Accepted, drain: Drain) -> io::Result<()> {
+        let own = Drainer::default();
+        let expire = async {
+            let _ = timeout(RESERVE_TIME, drain.clone()).await;
+            own.begin();
+            sleep(RESERVE_TIME).await;
+        };
+        tokio::select! {
+            served = self.serve(accepted, own.watch()) => served,
+            () = expire => Err(io::ErrorKind::TimedOut.into()),
+        }
+    }
+
+    async fn serve(&self, accepted: Accepted, mut drain: Drain) -> io::Result<()> {
+        let Accepted { front_end, socket, peer, tls, is_in_reserve } = accepted;
         let context = Arc::clone(&self.context);
         let mut transport = socket.register()?;
         if let Some(tls) = tls {
@@ -131,13 +171,15 @@ impl Acceptor {
                 () = &mut drain => return Ok(()),
             };
         }
-        let connection =
-            Connection { stream: Stream::new(transport, context.client_timeout), peer, drain };
+        let stream = Stream::new(transport, context.client_timeout, Arc::clone(&self.unread));
+        let connection = Connection { stream, peer, drain };
         // Boxed, so that no connection pays for the state of the largest front end.
         match front_end {
-            FrontEnd::Http | FrontEnd::Status => {
-                http::serve(front_end, connection, context).boxed()
+            FrontEnd::Status => http::serve(http::Scope::Status, connection, context).boxed(),
+            FrontEnd::Http if is_in_reserve => {
+                http::serve(http::Scope::Reserve, connection, context).boxed()
             }
+            FrontEnd::Http => http::serve(http::Scope::All, connection, context).boxed(),
             FrontEnd::Resp => resp::serve(connection, context).boxed(),
             FrontEnd::Grpc => envoy::serve(connection, context).boxed(),
             FrontEnd::Sentinel => sentinel::serve(connection, context, &self.sentinel).boxed(),

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use sluicegate::http::TrustedProxies;
 use sluicegate::{Attribute, Timestamp};
 
-use crate::access::{Access, Token};
+use crate::access::{Access, Token, TokenFile};
 use crate::address::Address;
 use crate::error::Error;
 use crate::front_end::FrontEnd;
@@ -29,6 +29,8 @@ pub struct Config {
     pub token: Option<Token>,
     /// What a caller must show to read or change rules and keys. It is good for checks too.
     pub admin_token: Option<Token>,
+    /// More tokens, in files that are read again when they change.
+    pub token_files: Vec<TokenFile>,
     /// The only addresses that may connect over TCP; empty for any.
     pub allow: Vec<IpNet>,
     /// The peers whose `X-Forwarded-*` headers forward auth believes; by default loopback.
@@ -37,8 +39,12 @@ pub struct Config {
     pub tls: Option<Tls>,
     /// The most connections open at once, not counting [`FrontEnd::Status`].
     pub max_connections: usize,
+    /// The most bytes of replies that clients may leave unread, over all connections.
+    pub max_unread_bytes: usize,
     /// How long a client may take to finish a handshake or a request, or leave replies unread.
     pub client_timeout: Duration,
+    /// How long shutting down goes on serving while readiness probes fail, before the ports close.
+    pub drain_delay: Duration,
     /// How long shutting down waits for requests in flight.
     pub drain_timeout: Duration,
     /// Where traffic is recorded.
@@ -70,7 +76,12 @@ impl Config {
     }
 
     pub(crate) fn access(&self) -> Result<Access, Error> {
-        let access = Access::new(self.token.clone(), self.admin_token.clone(), self.allow.clone())?;
+        let access = Access::new(
+            self.token.clone(),
+            self.admin_token.clone(),
+            self.token_files.clone(),
+            self.allow.clone(),
+        )?;
         access.require_protection(&self.listeners)?;
         Ok(access)
     }
@@ -83,10 +94,13 @@ impl Default for Config {
             threads: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
             token: None,
             admin_token: None,
+            token_files: Vec::new(),
             allow: Vec::new(),
             trusted_proxies: TrustedProxies::default(),
             tls: None,
             max_connections: Self::DEFAULT_MAX_CONNECTIONS,
+            max_unread_bytes: 256 * 1024 * 1024,
+            drain_delay: Duration::ZERO,
             client_timeout: Duration::from_secs(30),
             drain_timeout: Duration::from_secs(10),
             recorder: None,

@@ -1,5 +1,6 @@
 //! What every front end is given.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use sluicegate::core::TOKENS_MAX;
@@ -10,7 +11,9 @@ use smallvec::SmallVec;
 use crate::access::Access;
 use crate::config::{Config, Recorder};
 use crate::error::Error;
+use crate::net::Tls;
 use crate::observe::Observer;
+use crate::watched::Reload;
 
 /// The most attributes in one request.
 pub(crate) const ATTRIBUTES_MAX: usize = 64;
@@ -41,11 +44,13 @@ pub(crate) enum BadRequest {
 pub(crate) struct Context {
     pub(crate) limiter: Limiter,
     pub(crate) access: Access,
+    pub(crate) tls: Option<Tls>,
     pub(crate) observer: Observer,
     pub(crate) trusted_proxies: TrustedProxies,
     /// See [`Config::client_timeout`].
     pub(crate) client_timeout: Duration,
     recorder: Option<Recorder>,
+    is_stopping: AtomicBool,
 }
 
 impl Context {
@@ -56,13 +61,32 @@ impl Context {
             trusted_proxies: config.trusted_proxies,
             client_timeout: config.client_timeout,
             recorder: config.recorder,
+            tls: config.tls,
+            is_stopping: AtomicBool::new(false),
             limiter,
         })
     }
 
-    /// Whether rules are loaded and the store has answered or timed out.
+    /// Whether rules are loaded and the store has answered or timed out, and the server is not stopping.
     pub(crate) fn is_ready(&self) -> bool {
-        self.limiter.live().status().ready
+        !self.is_stopping() && self.limiter.live().status().ready
+    }
+
+    #[inline]
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Ordering::Relaxed)
+    }
+
+    /// Makes readiness probes fail from now on.
+    pub(crate) fn announce_stop(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
+    }
+
+    /// Reads the token files and the certificate again. It blocks.
+    pub(crate) fn reload(&self, when: Reload) {
+        let mut faults = self.access.reload(when);
+        faults.extend(self.tls.as_ref().and_then(|tls| tls.reload(when)));
+        self.observer.set_credential_faults(faults);
     }
 
     /// Validates, records and decides a request.

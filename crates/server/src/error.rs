@@ -31,9 +31,9 @@ pub enum Error {
     /// Text is not an address.
     #[error(transparent)]
     Address(#[from] InvalidAddress),
-    /// A certificate or its key cannot be used.
+    /// A certificate, its key or a file of tokens cannot be used.
     #[error("{}: {cause}", path.display())]
-    Tls {
+    File {
         /// The file.
         path: PathBuf,
         /// What is wrong with it.

@@ -22,7 +22,7 @@ impl FrontEnd {
     pub(crate) fn protection(self) -> &'static str {
         match self {
             Self::Sentinel => "its clients cannot send a token, so list them with --allow",
-            _ => "set --token, or list the callers with --allow",
+            _ => "set --token or --tokens-file, or list the callers with --allow",
         }
     }
 }

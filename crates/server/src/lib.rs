@@ -19,7 +19,7 @@
 
 // Modules depend on each other in one direction:
 // server → accept → the front ends (http, resp, envoy, sentinel) → context → config
-//   → access, observe → net, json, response → error → address, front_end.
+//   → access, observe → net, json, response → watched → error → address, front_end.
 mod accept;
 mod access;
 mod address;
@@ -37,8 +37,9 @@ mod resp;
 mod response;
 mod sentinel;
 mod server;
+mod watched;
 
-pub use access::Token;
+pub use access::{Token, TokenFile};
 pub use address::{Address, InvalidAddress};
 pub use config::{Config, Recorder};
 pub use error::Error;

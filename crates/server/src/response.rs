@@ -41,7 +41,7 @@ pub(crate) struct Failure {
     error: String,
     /// The methods that the path does take.
     #[serde(skip)]
-    allow: Option<&'static str>,
+    allow: Option<String>,
 }
 
 impl Failure {
@@ -58,9 +58,9 @@ impl Failure {
         Self::new(StatusCode::NOT_FOUND, "no such path")
     }
 
-    pub(crate) fn wrong_method(allow: &'static str) -> Self {
+    pub(crate) fn wrong_method(allow: &str) -> Self {
         let cause = format_args!("this path takes {allow}");
-        Self { allow: Some(allow), ..Self::new(StatusCode::METHOD_NOT_ALLOWED, cause) }
+        Self { allow: Some(allow.into()), ..Self::new(StatusCode::METHOD_NOT_ALLOWED, cause) }
     }
 }
 
@@ -68,8 +68,8 @@ impl From<Failure> for Response {
     fn from(failure: Failure) -> Self {
         let mut response = json(&failure);
         *response.status_mut() = failure.status;
-        if let Some(allow) = failure.allow {
-            response.headers_mut().insert(ALLOW, HeaderValue::from_static(allow));
+        if let Some(allow) = failure.allow.and_then(|allow| HeaderValue::try_from(allow).ok()) {
+            response.headers_mut().insert(ALLOW, allow);
         }
         if failure.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

@@ -55,7 +55,7 @@ struct Decision {
 }
 
 #[derive(Deserialize)]
-struct Part {
+struct RuleResult {
     #[serde(flatten)]
     state: State,
     key: String,
@@ -67,26 +67,24 @@ struct Part {
 #[derive(Deserialize)]
 struct Explanation {
     decision: Decision,
-    rules: Vec<Part>,
+    rules: Vec<RuleResult>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let question = json!({ "attributes": by_name(args.attributes)?, "cost": args.cost });
+    let body = json!({ "attributes": by_name(args.attributes)?, "cost": args.cost });
     let answer: Value;
     let Explanation { decision, rules } = if args.explain || args.dry_run {
-        answer = args
-            .server
-            .admin()?
-            .post(&format!("v1/explain?charge={}", !args.dry_run), &question)?;
+        answer =
+            args.server.admin()?.post(&format!("v1/explain?charge={}", !args.dry_run), &body)?;
         Explanation::deserialize(&answer)?
     } else {
-        answer = args.server.caller()?.post("v1/check", &question)?;
+        answer = args.server.caller()?.post("v1/check", &body)?;
         Explanation { decision: Decision::deserialize(&answer)?, rules: Vec::new() }
     };
     if args.json {
         say(answer.to_string())?;
     } else {
-        say(decision.describe() + &rules.iter().map(Part::describe).collect::<String>())?;
+        say(decision.describe() + &rules.iter().map(RuleResult::describe).collect::<String>())?;
     }
     Ok(if decision.state.allowed { ExitCode::SUCCESS } else { ExitCode::from(DENIED) })
 }
@@ -125,7 +123,7 @@ impl Decision {
     }
 }
 
-impl Part {
+impl RuleResult {
     fn describe(&self) -> String {
         let Self { state, key, quota, mode, reset_ms } = self;
         let verdict = match (&state.reason, mode == "shadow") {

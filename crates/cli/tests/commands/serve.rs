@@ -1,6 +1,7 @@
 use std::fs;
 use std::process::Command;
 
+use rustix::process::{Pid, Signal, kill_process};
 use sluicegate_testkit::{Process, RespClient, free_port, wait_until};
 
 use crate::{BINARY, ORDERS, Ran, ask, launch, refusal, resp, run};
@@ -71,6 +72,27 @@ fn secrets_come_from_files_or_the_environment_and_are_never_shown() {
     for shown in [server.process.log(), help, invalid] {
         assert!(!shown.contains("hush"), "{shown}");
     }
+}
+
+#[test]
+fn sighup_reads_the_tokens_again_and_the_audit_log_names_them() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let write = |token: &str| {
+        let entry = format!("{{ name: on-call, token: {token}, roles: [admin] }}");
+        fs::write(&file, format!("\u{feff}tokens:\r\n  - {entry}\r\n")).unwrap();
+    };
+    write("hush-1");
+    let mut server = launch().args(["--tokens-file".as_ref(), file.path()]).start();
+    write("hush-2");
+    let pid = Pid::from_raw(server.process.id().cast_signed()).unwrap();
+    kill_process(pid, Signal::HUP).unwrap();
+    server.process.wait_for_log("read the token files again");
+    ask(&server, "emergency --token hush-1").fails("the token is wrong");
+    ask(&server, "emergency deny-all --token hush-2").says(0, "deny-all");
+    server.stop();
+    let audit = fs::read_to_string(server.directory().join("sluicegate-data/audit.log")).unwrap();
+    assert!(audit.contains("on-call at 127.0.0.1") && !audit.contains("ops"), "{audit}");
+    assert!(!server.process.log().contains("hush"));
 }
 
 #[test]

@@ -36,8 +36,16 @@ fn http_and_resp_are_served_to_clients_that_trust_the_certificate() {
         ask(&sidecar, "check --cost 0").out.contains("1 of 2 left")
     });
 
+    fs::copy(path("own.pem"), path("first.pem")).unwrap();
+    fs::copy(path("other.pem"), path("own.pem")).unwrap();
+    wait_until("a warning", || server.process.log().contains("own.key: not a key for"));
+    check("first.pem").says(0, "0 of 2 left");
+    fs::copy(path("other.key"), path("own.key")).unwrap();
+    wait_until("the new certificate", || check("other.pem").code == 1);
+    check("first.pem").fails("certificate");
+
     let start =
         |files| refusal(directory.path(), &format!("--http 127.0.0.1:0 --tls-cert {files}"));
-    assert!(start("own.pem --tls-key other.key").contains("other.key: not a key for own.pem"));
+    assert!(start("first.pem --tls-key other.key").contains("other.key: not a key for first.pem"));
     assert!(start("own.key --tls-key own.key").contains("own.key: holds no certificate"));
 }

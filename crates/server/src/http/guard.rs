@@ -7,8 +7,12 @@ use http::uri::Authority;
 use http::{HeaderMap, StatusCode};
 
 use super::Caller;
-use crate::access::Role;
+use crate::access::{Forbidden, Grant, Role};
 use crate::response::Failure;
+
+/// The headers by which a proxy gives itself away.
+const PROXY_HEADERS: [&str; 6] =
+    ["Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP", "Via"];
 
 /// The token in the `Authorization` header.
 #[inline]
@@ -18,31 +22,71 @@ pub(crate) fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
     scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
 }
 
+impl From<Forbidden> for Failure {
+    fn from(cause: Forbidden) -> Self {
+        Self::new(StatusCode::FORBIDDEN, cause)
+    }
+}
+
+/// A proxy on this host makes its clients look local, which must not make them admins.
+fn refuse_forwarded(headers: &HeaderMap) -> Result<(), Failure> {
+    let Some(header) = PROXY_HEADERS.into_iter().find(|&name| headers.contains_key(name)) else {
+        return Ok(());
+    };
+    Err(Failure::new(
+        StatusCode::FORBIDDEN,
+        format_args!(
+            "a proxy forwarded this request (it has {header}), so it needs a token; start the \
+             server with --admin-token or --tokens-file"
+        ),
+    ))
+}
+
 impl Caller<'_> {
-    /// Lets a request through if its token, or its lack of one, gives the role.
+    /// Lets a request through if its token, or its lack of one, has one of the roles.
     #[inline]
-    pub(super) fn require(self, needed: Role, headers: &HeaderMap) -> Result<(), Failure> {
+    pub(super) fn require(self, roles: &[Role], headers: &HeaderMap) -> Result<(), Failure> {
+        self.authorize(roles, headers, |_| ())
+    }
+
+    /// As [`require`](Self::require), and reads the caller's grant.
+    #[inline]
+    pub(super) fn authorize<T>(
+        self,
+        roles: &[Role],
+        headers: &HeaderMap,
+        read: impl FnOnce(&Grant) -> T,
+    ) -> Result<T, Failure> {
         let (access, shown) = (&self.context.access, bearer(headers));
-        let identified = shown.and_then(|token| access.identify(token));
-        if identified >= Some(needed) {
-            return Ok(());
+        let tokens = access.tokens();
+        let identified = shown.and_then(|token| tokens.identify(token));
+        let is_for_checks = roles.contains(&Role::Check);
+        if !is_for_checks && !access.has_admin_tokens() && !self.is_anonymous_admin() {
+            let cause = "this needs the admin token, and the server was started without \
+                         --admin-token or --tokens-file";
+            return Err(Failure::new(StatusCode::FORBIDDEN, cause));
         }
-        if access.anonymous(self.peer) >= needed {
-            return self.refuse_web_pages(headers);
+        if let Some(grant) = identified {
+            grant.require(roles)?;
+            return Ok(read(grant));
         }
-        let (status, cause) = match (needed, identified) {
-            (Role::Admin, _) if !access.has_admin_token() => (
-                StatusCode::FORBIDDEN,
-                "this needs the admin token, and the server was started without --admin-token",
-            ),
-            (_, Some(_)) => {
-                (StatusCode::FORBIDDEN, "this needs the admin token, not the one for checks")
+        if let Some(grant) = access.anonymous(self.peer).filter(|it| it.require(roles).is_ok()) {
+            self.refuse_web_pages(headers)?;
+            if !is_for_checks {
+                refuse_forwarded(headers)?;
             }
-            (_, None) if shown.is_some() => (StatusCode::UNAUTHORIZED, "the token is wrong"),
-            (Role::Admin, None) => (StatusCode::UNAUTHORIZED, "this needs the admin token"),
-            (_, None) => (StatusCode::UNAUTHORIZED, "this needs the token"),
+            return Ok(read(grant));
+        }
+        let cause = match shown {
+            Some(_) => "the token is wrong",
+            None if is_for_checks => "this needs the token",
+            None => "this needs the admin token",
         };
-        Err(Failure::new(status, cause))
+        Err(Failure::new(StatusCode::UNAUTHORIZED, cause))
+    }
+
+    fn is_anonymous_admin(self) -> bool {
+        self.context.access.anonymous(self.peer).is_some_and(|grant| grant.has(Role::Admin))
     }
 
     /// A browser lends its place in the network to any page that it shows. A page of another site

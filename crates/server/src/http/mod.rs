@@ -3,7 +3,6 @@
 mod admin;
 mod body;
 mod check;
-mod explain;
 mod forward;
 mod guard;
 mod idle;
@@ -12,6 +11,8 @@ mod route;
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use http::HeaderValue;
+use http::header::CONNECTION;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -19,7 +20,6 @@ use hyper_util::rt::TokioIo;
 pub(crate) use self::guard::bearer;
 use self::idle::Activity;
 use crate::context::Context;
-use crate::front_end::FrontEnd;
 use crate::net::{Connection, Peer};
 use crate::response::Response;
 
@@ -28,24 +28,42 @@ const HEAD_BYTES_MAX: usize = 256 * 1024;
 /// The most header lines.
 const HEADERS_MAX: usize = 1024;
 
+/// Why a connection past `--max-connections` is not served.
+pub(crate) const TOO_MANY_CLIENTS: &str = "max number of clients reached (--max-connections)";
+
+/// What a connection may ask for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scope {
+    All,
+    /// One request that is not a check, on a connection past `--max-connections`.
+    Reserve,
+    /// Probes and metrics.
+    Status,
+}
+
 type Request = http::Request<hyper::body::Incoming>;
 
 /// What the requests of one connection share.
 #[derive(Clone, Copy)]
 struct Caller<'a> {
     context: &'a Arc<Context>,
-    front_end: FrontEnd,
+    scope: Scope,
     peer: Peer,
 }
 
 /// Serves one connection until it ends or the server drains.
-pub(crate) async fn serve(front_end: FrontEnd, connection: Connection, context: Arc<Context>) {
+pub(crate) async fn serve(scope: Scope, connection: Connection, context: Arc<Context>) {
     let Connection { stream, peer, mut drain } = connection;
-    let caller = Caller { context: &context, front_end, peer };
+    let caller = Caller { context: &context, scope, peer };
     let activity = &Activity::default();
     let service = service_fn(|request| async move {
         let _busy = activity.begin();
-        Ok::<_, Infallible>(route::respond(caller, request).await.unwrap_or_else(Response::from))
+        let mut response = route::respond(caller, request).await.unwrap_or_else(Response::from);
+        // A pooled connection should move to another server before this one closes it.
+        if scope == Scope::Reserve || caller.context.is_stopping() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok::<_, Infallible>(response)
     });
     let mut serving = http1::Builder::new()
         .header_read_timeout(None)
@@ -64,7 +82,7 @@ pub(crate) async fn serve(front_end: FrontEnd, connection: Connection, context: 
         }
     };
     if let Err(cause) = served {
-        tracing::debug!("{front_end}: lost {peer}: {cause}");
+        tracing::debug!("http: lost {peer}: {cause}");
     }
     if !drain.has_begun() {
         serving.into_parts().io.into_inner().close().await;

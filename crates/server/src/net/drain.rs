@@ -29,10 +29,15 @@ impl Drainer {
         Drain { drainer: self.clone(), begun, waker: None }
     }
 
-    /// Makes every [`Drain`] ready, and says whether all were dropped within `timeout`.
-    pub(crate) fn drain(&self, timeout: Duration) -> bool {
+    /// Makes every [`Drain`] ready.
+    pub(crate) fn begin(&self) {
         self.0.has_begun.store(true, Ordering::SeqCst);
         self.0.begun.notify_waiters();
+    }
+
+    /// Makes every [`Drain`] ready, and says whether all were dropped within `timeout`.
+    pub(crate) fn drain(&self, timeout: Duration) -> bool {
+        self.begin();
         let mut watchers = self.0.watchers.lock();
         self.0.all_gone.wait_while_for(&mut watchers, |watchers| *watchers > 0, timeout);
         *watchers == 0

@@ -4,6 +4,7 @@ mod drain;
 mod listener;
 mod stream;
 mod tls;
+mod unread;
 mod worker;
 
 use std::fmt;
@@ -13,6 +14,7 @@ pub(crate) use drain::{Drain, Drainer};
 pub(crate) use listener::{Listener, Socket};
 pub(crate) use stream::Stream;
 pub use tls::Tls;
+pub(crate) use unread::{UNREAD_BYTES_FREE, UnreadBudget};
 pub(crate) use worker::Worker;
 
 /// A connection that has passed the allow-list, the connection limit and any TLS handshake.

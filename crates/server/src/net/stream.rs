@@ -2,11 +2,14 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::{Sleep, sleep, timeout};
+
+use super::unread::{Unread, UnreadBudget};
 
 /// How long a client that is still sending gets to read its last reply.
 const LINGER: Duration = Duration::from_secs(1);
@@ -16,18 +19,43 @@ pub(crate) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
-/// A connection's bytes. A write fails once the client has read nothing for the client timeout, so
-/// no front end needs a timer for that.
+/// A connection's bytes. A write fails once the client has read nothing for the client timeout, or
+/// when all clients together leave too much unread, so no front end needs to watch for either.
 pub(crate) struct Stream {
     transport: Box<dyn Transport>,
     write_timeout: Duration,
     /// Runs while a write is blocked.
     stall: Option<Pin<Box<Sleep>>>,
+    unread: Unread,
 }
 
 impl Stream {
-    pub(crate) fn new(transport: Box<dyn Transport>, write_timeout: Duration) -> Self {
-        Self { transport, write_timeout, stall: None }
+    pub(crate) fn new(
+        transport: Box<dyn Transport>,
+        write_timeout: Duration,
+        budget: Arc<UnreadBudget>,
+    ) -> Self {
+        Self { transport, write_timeout, stall: None, unread: Unread::new(budget) }
+    }
+
+    /// Whether no more replies should be made until the client has read those that wait.
+    #[inline]
+    pub(crate) fn is_congested(&self) -> bool {
+        self.unread.is_scarce()
+    }
+
+    /// As [`watch`](Self::watch), for a write of `length` bytes.
+    #[inline]
+    fn watch_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        length: usize,
+        write: Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        if !self.unread.set(if write.is_ready() { 0 } else { length }) {
+            return Poll::Ready(Err(io::Error::other("clients leave too many replies unread")));
+        }
+        self.watch(cx, write)
     }
 
     /// Closes after a refusal. What the client still sends is read and dropped for a moment, since
@@ -40,6 +68,7 @@ impl Stream {
         .await;
     }
 
+    /// Fails a write that has been blocked for too long.
     #[inline]
     fn watch<T>(
         &mut self,
@@ -76,7 +105,7 @@ impl AsyncWrite for Stream {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let write = Pin::new(&mut self.transport).poll_write(cx, bytes);
-        self.watch(cx, write)
+        self.watch_write(cx, bytes.len(), write)
     }
 
     #[inline]
@@ -86,7 +115,7 @@ impl AsyncWrite for Stream {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let write = Pin::new(&mut self.transport).poll_write_vectored(cx, slices);
-        self.watch(cx, write)
+        self.watch_write(cx, slices.iter().map(|slice| slice.len()).sum(), write)
     }
 
     fn is_write_vectored(&self) -> bool {

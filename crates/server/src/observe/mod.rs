@@ -45,6 +45,8 @@ pub(crate) struct Observer {
     name: String,
     started: Timestamp,
     recent: Mutex<Recent>,
+    /// What is wrong with the token files and the certificate.
+    credential_faults: Mutex<Vec<String>>,
     webhook: Option<Sender>,
     record_dropped: Option<Box<dyn Fn() -> u64 + Send + Sync>>,
 }
@@ -71,9 +73,19 @@ impl Observer {
                 history: History::default(),
                 alerts: Alerts::new(config.alerts),
             }),
+            credential_faults: Mutex::default(),
             webhook: webhook.transpose()?,
             record_dropped: config.record_dropped,
         })
+    }
+
+    /// Takes what is now wrong with the token files and the certificate, and logs what is new.
+    pub(crate) fn set_credential_faults(&self, faults: Vec<String>) {
+        let mut known = self.credential_faults.lock();
+        for fault in faults.iter().filter(|fault| !known.contains(fault)) {
+            tracing::warn!("{fault}; what was last read from it stays in force");
+        }
+        *known = faults;
     }
 
     /// Adds a second to the history, and raises or resolves alerts.
@@ -83,7 +95,9 @@ impl Observer {
             let Recent { window, history, alerts } = &mut *self.recent.lock();
             window.push(&snapshot);
             history.push(&snapshot);
-            alerts.update(alerts::read(&snapshot, window, history), snapshot.at)
+            let mut readings = alerts::read(&snapshot, window, history);
+            readings.extend(alerts::credentials(&self.credential_faults.lock()));
+            alerts.update(readings, snapshot.at)
         };
         for alert in &changes {
             let (name, message) = (alert.alert.name(), &alert.message);

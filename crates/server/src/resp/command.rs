@@ -32,6 +32,17 @@ pub(super) enum Command {
     Http,
 }
 
+impl Command {
+    /// Whether it needs the role `check`.
+    #[inline]
+    pub(super) fn is_check(self) -> bool {
+        matches!(
+            self,
+            Self::Check | Self::Ask | Self::Throttle | Self::Done | Self::Gateway | Self::Store
+        )
+    }
+}
+
 /// A command with its name and the number of arguments it takes.
 pub(super) struct Entry {
     pub(super) name: &'static str,

@@ -1,12 +1,13 @@
 //! The commands that stock Redis clients send before they get to work.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use super::Encoder;
 use super::command::is;
 use super::parse::integer;
 use super::reply::echo;
-use crate::access::Role;
+use crate::access::{Grant, Role, Tokens};
 use crate::context::Context;
 use crate::net::Peer;
 
@@ -19,7 +20,14 @@ static NEXT_ID: AtomicI64 = AtomicI64::new(1);
 
 /// Who is on a connection.
 pub(super) struct Client {
-    pub(super) role: Role,
+    /// `None` until the client has shown the token that it needs.
+    pub(super) grant: Option<Grant>,
+    /// Whether `grant` has the role `check`.
+    pub(super) may_check: bool,
+    /// The token that the client has shown.
+    token: Option<Box<[u8]>>,
+    /// The tokens that `grant` was found among.
+    tokens: Arc<Tokens>,
     peer: Peer,
     id: i64,
     name: Option<String>,
@@ -28,12 +36,40 @@ pub(super) struct Client {
 impl Client {
     pub(super) fn new(context: &Context, peer: Peer) -> Self {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self { role: context.access.anonymous(peer), peer, id, name: None }
+        let tokens = Arc::clone(&context.access.tokens());
+        let mut client =
+            Self { grant: None, may_check: false, token: None, tokens, peer, id, name: None };
+        client.find_grant(context);
+        client
+    }
+
+    /// Applies a change of the token files, so that a revoked token stops working on open connections.
+    #[inline]
+    pub(super) fn follow_tokens(&mut self, context: &Context) {
+        if self.token.is_some() && !Arc::ptr_eq(&self.tokens, &context.access.tokens()) {
+            self.find_grant(context);
+        }
+    }
+
+    fn find_grant(&mut self, context: &Context) {
+        self.tokens = Arc::clone(&context.access.tokens());
+        self.grant = context.access.grant(&self.tokens, self.peer, self.token.as_deref()).cloned();
+        self.may_check = self.grant.as_ref().is_some_and(|grant| grant.has(Role::Check));
+    }
+
+    /// Says why the client may make no checks.
+    #[cold]
+    pub(super) fn refuse_checks(&self, out: &mut Encoder) {
+        match self.grant.as_ref().and_then(|grant| grant.require(&[Role::Check]).err()) {
+            Some(cause) => out.error(format_args!("NOPERM {cause}")),
+            None => out.error(NO_AUTH),
+        }
     }
 
     /// `RESET`
     pub(super) fn reset(&mut self, context: &Context, out: &mut Encoder) {
-        (self.role, self.name, out.is_resp3) = (context.access.anonymous(self.peer), None, false);
+        (self.token, self.name, out.is_resp3) = (None, None, false);
+        self.find_grant(context);
         out.simple("RESET");
     }
 
@@ -48,13 +84,12 @@ impl Client {
     /// Where checks need no token a wrong one counts as none, so that clients can be given theirs
     /// before the server is.
     fn sign_in(&mut self, context: &Context, token: &[u8]) -> Result<(), &'static str> {
-        match context.access.role(self.peer, Some(token)) {
-            Role::Stranger => Err("WRONGPASS invalid username-password pair or user is disabled."),
-            role => {
-                self.role = role;
-                Ok(())
-            }
+        if context.access.grant(&context.access.tokens(), self.peer, Some(token)).is_none() {
+            return Err("WRONGPASS invalid username-password pair or user is disabled.");
         }
+        self.token = Some(token.into());
+        self.find_grant(context);
+        Ok(())
     }
 
     /// `HELLO [2|3 [AUTH user token] [SETNAME name]]`
@@ -90,7 +125,7 @@ impl Client {
         };
         loop {
             options = match options {
-                [] if self.role == Role::Stranger => return Err(NO_AUTH),
+                [] if self.grant.is_none() => return Err(NO_AUTH),
                 [] => return Ok(is_resp3),
                 [option, _, token, rest @ ..] if is(option, "auth") => {
                     self.sign_in(context, token).and(Ok(rest))?

@@ -4,7 +4,6 @@ use super::command::{self, Command};
 use super::handshake::{self, Client, NO_AUTH};
 use super::parse::{self, Frame, Words};
 use super::{Encoder, Replies, check, gateway, store, throttle};
-use crate::access::Role;
 use crate::context::Context;
 use crate::net::Peer;
 
@@ -19,8 +18,6 @@ const TRANSACTION_BYTES_MAX: usize = 16 * 1024 * 1024;
 /// The most replies that one connection waits for at once. More would queue at a shared store until
 /// they timed out.
 const AWAITED_MAX: usize = 256;
-/// No command is run while this much is waiting for the client to read it.
-pub(super) const UNREAD_BYTES_MAX: usize = 16 * 1024 * 1024;
 
 /// Why [`Session::run`] stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,35 +60,42 @@ impl<'a> Session<'a> {
 
     /// Whether the client has yet to show the token that it needs.
     pub(super) fn needs_auth(&self) -> bool {
-        self.client.role == Role::Stranger
+        self.client.grant.is_none()
     }
 
-    /// Runs the commands at the start of `input`, and moves it past them.
-    pub(super) fn run(&mut self, input: &mut &[u8], out: &mut Replies) -> Stop {
+    /// Runs the commands at the start of `input`, and moves it past them. It stops once `out` holds
+    /// `unread_max` bytes.
+    pub(super) fn run(&mut self, input: &mut &[u8], out: &mut Replies, unread_max: usize) -> Stop {
+        self.client.follow_tokens(self.context);
         loop {
             if let Some((commands, done)) = self.executing.take() {
                 let mut rest = &commands[done..];
-                if let Some(stop @ (Stop::Full | Stop::Closing)) = self.run_plain(&mut rest, out) {
+                if let Some(stop @ (Stop::Full | Stop::Closing)) =
+                    self.run_plain(&mut rest, out, unread_max)
+                {
                     let done = commands.len() - rest.len();
                     self.executing = Some((commands, done));
                     return stop;
                 }
             }
-            if let Some(stop) = self.run_plain(input, out) {
+            if let Some(stop) = self.run_plain(input, out, unread_max) {
                 return stop;
             }
         }
     }
 
     /// As `run`, but gives `None` after an `EXEC`, whose commands come next.
-    fn run_plain(&mut self, input: &mut &[u8], out: &mut Replies) -> Option<Stop> {
+    fn run_plain(
+        &mut self,
+        input: &mut &[u8],
+        out: &mut Replies,
+        unread_max: usize,
+    ) -> Option<Stop> {
         let mut words = Words::new();
         while self.executing.is_none() {
             if self.is_closing {
                 return Some(Stop::Closing);
             }
-            let unread_max =
-                if self.needs_auth() { UNAUTHENTICATED_BYTES_MAX } else { UNREAD_BYTES_MAX };
             if out.awaited() >= AWAITED_MAX || out.bytes.len() >= unread_max {
                 return Some(Stop::Full);
             }
@@ -143,6 +147,9 @@ impl<'a> Session<'a> {
             {
                 out.error(NO_AUTH);
             }
+            Some(entry) if entry.command.is_check() && !self.client.may_check => {
+                self.client.refuse_checks(out);
+            }
             Some(entry) => {
                 return match &mut self.transaction {
                     Some(transaction)
@@ -171,7 +178,7 @@ impl<'a> Session<'a> {
             Command::Ask => check::ask(context, arguments[0], out),
             Command::Throttle => throttle::throttle(context, arguments, out),
             Command::Done => check::done(context, arguments[0], &arguments[1..], out),
-            Command::Store => store::execute(context, self.client.role, arguments[0], out),
+            Command::Store => store::execute(context, &self.client, arguments[0], out),
             Command::Gateway => gateway::check(context, arguments, out),
             Command::Ping if arguments.is_empty() => out.simple("PONG"),
             Command::Ping | Command::Echo => out.bulk(arguments[0]),

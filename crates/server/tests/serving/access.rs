@@ -104,6 +104,20 @@ fn a_web_page_can_neither_read_nor_change_anything() {
 }
 
 #[test]
+fn a_proxy_lends_nobody_the_admin_rights_of_loopback() {
+    let (open, guarded) = (serve(ORDERS), with_tokens());
+    for header in ["Forwarded", "X-Forwarded-For", "X-Real-IP", "Via"] {
+        let forwarded = (header, "203.0.113.7");
+        for request in ADMIN {
+            assert_fails(&open.http(request, &[forwarded], "{}"), 403, header);
+        }
+        assert_eq!(open.http("POST /v1/check", &[forwarded], "{}").status, 200);
+        let headers = [forwarded, ("Authorization", "Bearer admin")];
+        assert_eq!(guarded.http("GET /v1/rules", &headers, "").status, 200);
+    }
+}
+
+#[test]
 fn a_peer_outside_the_allow_list_is_turned_away() {
     let served = serve_with(ORDERS, |config| config.allow = vec!["10.0.0.0/8".parse().unwrap()]);
     assert_fails(&served.order("u1"), 403, "127.0.0.1 is not in --allow");

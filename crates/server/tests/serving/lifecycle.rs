@@ -39,6 +39,22 @@ fn shutting_down_answers_what_was_begun_and_closes_the_rest() {
 }
 
 #[test]
+fn readiness_fails_during_the_drain_delay_while_checks_go_on() {
+    let served = serve_with(ORDERS, |config| config.drain_delay = Duration::from_secs(2));
+    let address = served.address(FrontEnd::Http);
+    let ask = |request| sluicegate_testkit::http(address, request, &[], "{}").status;
+    assert_eq!(ask("GET /readyz"), 200);
+    let shutdown = thread::spawn(|| served.server.shutdown());
+    wait_until("readiness to fail", || ask("GET /readyz") == 503);
+    assert_eq!([ask("GET /healthz"), ask("POST /v1/check")], [200; 2]);
+    let mut pooled = TcpStream::connect(address).unwrap();
+    pooled.write_all(b"POST /v1/check HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}").unwrap();
+    assert_eq!(HttpReply::read(pooled).header("connection"), Some("close"));
+    shutdown.join().unwrap();
+    assert!(TcpStream::connect(address).is_err());
+}
+
+#[test]
 fn a_stalled_client_holds_up_shutdown_only_for_the_drain_timeout() {
     let served = serve_with(ORDERS, |config| {
         (config.drain_timeout, config.client_timeout) =

@@ -107,6 +107,11 @@ fn a_connection_too_many_is_told_so_while_the_others_and_the_probes_go_on() {
     assert!(served.resp().reply().starts_with("-ERR max number of clients reached"));
     assert_fails(&served.order("u1"), 503, "--max-connections");
     assert_eq!(http(served.address(FrontEnd::Status), "GET /readyz", &[], "").status, 200);
+    for request in ["GET /healthz", "GET /readyz", "GET /metrics", "GET /v1/emergency"] {
+        assert_eq!(served.http(request, &[], "").status, 200, "{request}");
+    }
+    let mut silent = open(&served, FrontEnd::Http, "");
+    assert_eq!(silent.read(&mut [0]).unwrap(), 0, "the reserve cannot be held");
     assert_eq!(first.call("PING"), "PONG");
     drop(second);
     wait_until("a free place", || served.order("u1").status == 200);

@@ -9,6 +9,7 @@ mod limits;
 mod openapi;
 mod resp;
 mod throttle;
+mod tokens;
 
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;

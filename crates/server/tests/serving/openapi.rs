@@ -109,7 +109,7 @@ fn every_example_succeeds_and_every_answer_is_as_described() {
 fn every_routed_path_is_described() {
     let routes = concat!(
         include_str!("../../src/http/route.rs"),
-        include_str!("../../src/http/admin.rs"),
+        include_str!("../../src/http/admin/mod.rs"),
         include_str!("../../src/observe/mod.rs"),
     );
     let is_api = |text: &&str| {

@@ -1,13 +1,11 @@
 //! The flags that say who may do what.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use sluicegate::http::parse_range;
-use sluicegate_server::{Config, Tls, Token};
-
-use crate::values::secret;
+use sluicegate_server::{Config, Tls, Token, TokenFile};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -16,7 +14,7 @@ pub struct Flags {
     /// What callers must show to make checks
     #[arg(long, env = "SLUICEGATE_TOKEN", hide_env_values = true, allow_hyphen_values = true)]
     token: Option<String>,
-    /// Read --token from a file
+    /// Read --token from a file, which may hold several, one on each line
     #[arg(long, env = "SLUICEGATE_TOKEN_FILE", value_name = "FILE", conflicts_with = "token")]
     token_file: Option<PathBuf>,
     /// What operators must show to read or change rules and keys
@@ -28,7 +26,7 @@ pub struct Flags {
         allow_hyphen_values = true
     )]
     admin_token: Option<String>,
-    /// Read --admin-token from a file
+    /// Read --admin-token from a file, which may hold several, one on each line
     #[arg(
         long,
         env = "SLUICEGATE_ADMIN_TOKEN_FILE",
@@ -36,6 +34,9 @@ pub struct Flags {
         conflicts_with = "admin_token"
     )]
     admin_token_file: Option<PathBuf>,
+    /// A YAML file of tokens, each with a name, roles and rule sets
+    #[arg(long, env = "SLUICEGATE_TOKENS_FILE", value_name = "FILE")]
+    tokens_file: Option<PathBuf>,
     /// The only addresses that may connect over TCP, loopback included
     #[arg(long, env = "SLUICEGATE_ALLOW", value_name = "CIDR,…", value_delimiter = ',', value_parser = parse_range)]
     allow: Vec<IpNet>,
@@ -50,22 +51,29 @@ pub struct Flags {
     tls_key: Option<PathBuf>,
 }
 
-fn token(
-    flag: &'static str,
-    value: Option<String>,
-    file: Option<PathBuf>,
-) -> Result<Option<Token>> {
-    secret(value, file.as_deref())?.map(|text| text.parse()).transpose().context(flag)
+fn token(flag: &'static str, value: Option<String>) -> Result<Option<Token>> {
+    value.map(|text| text.parse()).transpose().context(flag)
 }
 
 impl Flags {
     pub fn apply(self, config: &mut Config) -> Result<()> {
-        config.token = token("--token", self.token, self.token_file)?;
-        config.admin_token = token("--admin-token", self.admin_token, self.admin_token_file)?;
-        if config.token.is_some() && config.admin_token.is_none() {
+        let guards_checks = self.token.is_some() || self.token_file.is_some();
+        let admin_files = [&self.admin_token_file, &self.tokens_file];
+        if guards_checks && self.admin_token.is_none() && admin_files == [&None, &None] {
             tracing::warn!(
                 "with --token and no --admin-token, nobody can use the dashboard, push rules or set the emergency switch"
             );
+        }
+        config.token = token("--token", self.token)?;
+        config.admin_token = token("--admin-token", self.admin_token)?;
+        for (file, open) in [
+            (self.token_file, TokenFile::for_checks as fn(&Path) -> _),
+            (self.admin_token_file, TokenFile::for_admin),
+            (self.tokens_file, TokenFile::named),
+        ] {
+            let file =
+                file.map(|file| if file == Path::new("-") { "/dev/stdin".into() } else { file });
+            config.token_files.extend(file.as_deref().map(open).transpose()?);
         }
         config.allow = self.allow;
         if !self.trusted_proxies.is_empty() {

@@ -37,6 +37,9 @@ pub struct Flags {
     /// How long a client may take to finish a request, or leave replies unread [default: 30s]
     #[arg(long, env = "SLUICEGATE_CLIENT_TIMEOUT", value_name = "TIME", value_parser = duration, help_heading = "Limits")]
     client_timeout: Option<Duration>,
+    /// How long after SIGTERM to go on serving while /readyz fails, for a load balancer to notice [default: 0s]
+    #[arg(long, env = "SLUICEGATE_DRAIN_DELAY", value_name = "TIME", value_parser = duration, help_heading = "Limits")]
+    drain_delay: Option<Duration>,
     /// How long SIGTERM waits for requests in flight [default: 10s]
     #[arg(long, env = "SLUICEGATE_DRAIN_TIMEOUT", value_name = "TIME", value_parser = duration, help_heading = "Limits")]
     drain_timeout: Option<Duration>,
@@ -66,6 +69,7 @@ impl Flags {
             self.max_connections.map_or(config.max_connections.min(room), usize::from);
         config.threads = self.threads.unwrap_or(config.threads);
         config.client_timeout = self.client_timeout.unwrap_or(config.client_timeout);
+        config.drain_delay = self.drain_delay.unwrap_or(config.drain_delay);
         config.drain_timeout = self.drain_timeout.unwrap_or(config.drain_timeout);
     }
 }

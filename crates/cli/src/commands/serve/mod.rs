@@ -47,6 +47,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         // It would report a closed standard error there, and panic.
         .log_internal_errors(false)
         .init();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    // First, so that a SIGHUP during a slow start does not end the process.
+    let mut hangup = runtime.block_on(async { signal(SignalKind::hangup()) })?;
     let mut config = Config::default();
     args.listeners.apply(&mut config);
     args.access.apply(&mut config)?;
@@ -67,7 +70,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Some(Arc::new(move |now, attributes, cost| recorder.record(now, attributes, cost)));
     }
 
-    tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
+    runtime.block_on(async {
         // Before anything listens, so that whoever sees the server up can stop it cleanly.
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
@@ -76,9 +79,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
             tracing::info!("listening for {front_end} on {address}");
         }
         tracing::info!("sluicegate {} is serving", env!("CARGO_PKG_VERSION"));
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+        loop {
+            tokio::select! {
+                _ = hangup.recv() => server.reload(),
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+            }
         }
         tracing::info!("draining");
         server.shutdown();

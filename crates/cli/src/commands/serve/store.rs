@@ -11,7 +11,7 @@ use sluicegate::store::StoreOptions;
 use sluicegate::{Error, Limiter};
 
 use crate::machine;
-use crate::values::{duration, secret};
+use crate::values::{duration, secret, token};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -102,7 +102,7 @@ impl Flags {
     pub fn build(self) -> Result<Limiter> {
         let url = secret(self.store, self.store_file.as_deref())?;
         let mut store = url.as_deref().map(StoreOptions::from).unwrap_or_default();
-        store.token = secret(self.store_token, self.store_token_file.as_deref())?;
+        store.token = token(self.store_token, self.store_token_file.as_deref())?;
         store.ca_file = self.store_ca;
         store.timeout = self.store_timeout.unwrap_or(store.timeout);
         store.retries = self.store_retries.unwrap_or(store.retries);

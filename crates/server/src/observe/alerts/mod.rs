@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::Serialize;
 use sluicegate::{Micros, Timestamp};
 
-pub(super) use self::readings::{Reading, read};
+pub(super) use self::readings::{Reading, credentials, read};
 pub use self::settings::AlertSettings;
 pub(super) use self::settings::Kind;
 
@@ -25,8 +25,8 @@ const QUIET_BELOW: f64 = 0.9;
 const RELAPSE_WITHIN: Micros = Micros::from_secs(600);
 /// The most times that relapses double the quiet that is needed.
 const DOUBLINGS_MAX: u32 = 6;
-/// Someone who has just mended the rules file should not have to wait for `resolve-after`.
-const RULES_QUIET: Micros = Micros::from_secs(2);
+/// Someone who has just mended a file should not have to wait for `resolve-after`.
+const MENDED_QUIET: Micros = Micros::from_secs(2);
 /// The resolved alerts that are kept for the dashboard.
 const RESOLVED_MAX: usize = 50;
 
@@ -160,7 +160,7 @@ impl AlertState {
     fn resolve(&mut self, kind: Kind, settings: &AlertSettings, now: Timestamp) -> Option<Alert> {
         let quiet = match kind {
             Kind::Emergency => Micros::ZERO,
-            Kind::RulesRejected => RULES_QUIET,
+            Kind::RulesRejected | Kind::CredentialsRejected => MENDED_QUIET,
             _ => settings.resolve_after.into(),
         };
         let quiet = Micros(quiet.0.saturating_mul(1 << self.relapses.min(DOUBLINGS_MAX)));

@@ -39,6 +39,13 @@ pub(crate) fn read(snapshot: &Snapshot, window: &Window, history: &History) -> V
     readings
 }
 
+/// The reading for what is wrong with the token files and the certificate.
+pub(crate) fn credentials(faults: &[String]) -> Option<Reading> {
+    let message =
+        format!("The last good tokens and certificate stay in force: {}", faults.join("; "));
+    (!faults.is_empty()).then(|| Reading::new(Kind::CredentialsRejected, 1.0, message))
+}
+
 fn states(
     Snapshot { live, memory, store, breakers, .. }: &Snapshot,
     window: &Window,

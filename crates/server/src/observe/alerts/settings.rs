@@ -13,6 +13,7 @@ pub(crate) enum Kind {
     Emergency,
     Degraded,
     RulesRejected,
+    CredentialsRejected,
     DataDir,
     MemoryFull,
     BreakerOpen,
@@ -24,10 +25,11 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 11] = [
+    pub(crate) const ALL: [Self; 12] = [
         Self::Emergency,
         Self::Degraded,
         Self::RulesRejected,
+        Self::CredentialsRejected,
         Self::DataDir,
         Self::MemoryFull,
         Self::BreakerOpen,
@@ -43,6 +45,7 @@ impl Kind {
             Self::Emergency => "emergency",
             Self::Degraded => "degraded",
             Self::RulesRejected => "rules-rejected",
+            Self::CredentialsRejected => "credentials-rejected",
             Self::DataDir => "data-dir",
             Self::MemoryFull => "memory-full",
             Self::BreakerOpen => "breaker-open",

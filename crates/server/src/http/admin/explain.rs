@@ -1,12 +1,14 @@
 //! What each rule makes of a request.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sluicegate::core::{Fit, Mode};
 use sluicegate::store::Line;
 use sluicegate::{Action, Item, Reason, Report, RuleName};
 
+use super::Call;
+use crate::access::Role;
 use crate::context::{Context, validate, with_ticket};
-use crate::json::{CheckBody, DecisionBody};
+use crate::json::{CheckBody, DecisionBody, parse};
 use crate::response::{Failure, Response, json};
 
 #[derive(Serialize)]
@@ -31,21 +33,28 @@ struct RuleResult {
     wait_ms: u64,
 }
 
-/// Explains a check that is really made.
-pub(super) fn charged(context: &Context, check: &CheckBody<'_>) -> Result<Response, Failure> {
+/// Explains what a check would come to or, with `?charge=true`, one that is really made.
+pub(super) fn explain(call: &Call<'_>) -> Result<Response, Failure> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Query {
+        #[serde(default)]
+        charge: bool,
+    }
+    let check: CheckBody<'_> = parse(call.body)?;
     let attributes = check.attributes();
-    context.accept(&attributes, check.cost)?;
-    Ok(explain(context, Item::new(&attributes, check.cost)))
+    let item = Item::new(&attributes, check.cost);
+    if call.query::<Query>()?.charge {
+        call.grant.require(&[Role::Check])?;
+        call.context.accept(&attributes, check.cost)?;
+        Ok(decide(call.context, item))
+    } else {
+        validate(&attributes, check.cost)?;
+        Ok(decide(call.context, item.action(Action::Peek)))
+    }
 }
 
-/// Explains what a check would come to.
-pub(super) fn uncharged(context: &Context, check: &CheckBody<'_>) -> Result<Response, Failure> {
-    let attributes = check.attributes();
-    validate(&attributes, check.cost)?;
-    Ok(explain(context, Item::new(&attributes, check.cost).action(Action::Peek)))
-}
-
-fn explain(context: &Context, item: Item<'_>) -> Response {
+fn decide(context: &Context, item: Item<'_>) -> Response {
     let Report { decision, lines } = context.limiter.submit(&[item]).wait();
     let (decision, ticket) = with_ticket(decision).wait();
     let decision = DecisionBody { decision: &decision, ticket: ticket.as_deref() };

@@ -1,0 +1,147 @@
+//! The admin API: rules, the emergency switch and keys. It only translates to [`Live`].
+
+mod emergency;
+mod explain;
+mod keys;
+mod rules;
+
+use std::time::Duration;
+
+use http::StatusCode;
+use http::request::Parts;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sluicegate::Rules;
+use sluicegate::core::rules::parse_duration;
+use sluicegate::live::{Live, LiveError};
+
+use super::body::JSON_BYTES_MAX;
+use crate::access::Role::{Admin, Keys, Read};
+use crate::access::{Grant, Holder, Role};
+use crate::context::Context;
+use crate::json::parse;
+use crate::net::Peer;
+use crate::response::{Failure, Response, json};
+
+/// Who a caller without a named token says it is, for the history and the audit log.
+const USER: &str = "x-sluicegate-user";
+const USER_BYTES_MAX: usize = 64;
+
+/// One request, with its whole body.
+pub(super) struct Call<'a> {
+    pub(super) context: &'a Context,
+    pub(super) peer: Peer,
+    pub(super) grant: &'a Grant,
+    pub(super) head: &'a Parts,
+    pub(super) body: &'a [u8],
+}
+
+type Handler = fn(&Call<'_>) -> Result<Response, Failure>;
+
+/// What answers a method and path, and for whom.
+pub(super) struct Operation {
+    method: &'static str,
+    path: &'static str,
+    /// The caller needs one of these.
+    pub(super) roles: &'static [Role],
+    /// It may block.
+    pub(super) run: Handler,
+    pub(super) body_bytes_max: usize,
+}
+
+const fn on(
+    method: &'static str,
+    path: &'static str,
+    roles: &'static [Role],
+    run: Handler,
+) -> Operation {
+    Operation { method, path, roles, run, body_bytes_max: JSON_BYTES_MAX }
+}
+
+impl Operation {
+    const fn with_body_of(self, body_bytes_max: usize) -> Self {
+        Self { body_bytes_max, ..self }
+    }
+}
+
+static OPERATIONS: &[Operation] = &[
+    on("GET", "/v1/rules", &[Read, Role::Rules], rules::get),
+    on("PUT", "/v1/rules", &[Role::Rules], rules::put).with_body_of(Rules::TEXT_BYTES_MAX),
+    on("GET", "/v1/rules/history", &[Read, Role::Rules], rules::history),
+    on("POST", "/v1/rules/rollback", &[Role::Rules], rules::rollback),
+    on("GET", "/v1/emergency", &[Read], emergency::get),
+    on("PUT", "/v1/emergency", &[Admin], emergency::put),
+    on("POST", "/v1/keys/inspect", &[Read, Keys], keys::inspect),
+    on("POST", "/v1/keys/reset", &[Keys], keys::reset),
+    on("POST", "/v1/keys/limit", &[Keys], keys::limit),
+    on("POST", "/v1/keys/unlimit", &[Keys], keys::unlimit),
+    on("POST", "/v1/explain", &[Read], explain::explain),
+];
+
+pub(super) fn find(head: &Parts) -> Result<&'static Operation, Failure> {
+    let on_path = OPERATIONS.iter().filter(|operation| operation.path == head.uri.path());
+    on_path.clone().find(|operation| head.method == operation.method).ok_or_else(|| match &on_path
+        .map(|operation| operation.method)
+        .collect::<Vec<_>>()[..]
+    {
+        [] => Failure::not_found(),
+        methods => Failure::wrong_method(&methods.join(", ")),
+    })
+}
+
+impl Call<'_> {
+    fn live(&self) -> &Live {
+        self.context.limiter.live()
+    }
+
+    /// The author of a change. A named token is its own author, whatever a header claims.
+    fn by(&self) -> String {
+        let user = self.head.headers.get(USER).and_then(|user| user.to_str().ok());
+        let user = user.filter(|user| !user.is_empty());
+        let user = user.map(|user| format!("{:.USER_BYTES_MAX$}", user.replace('\t', " ")));
+        let peer = self.peer;
+        match (&self.grant.holder, user) {
+            (Holder::Named(name), _) => format!("{name} at {peer}"),
+            (Holder::Anonymous, Some(user)) => format!("{user} at {peer}"),
+            (Holder::Anonymous, None) => peer.to_string(),
+            (_, Some(user)) => format!("admin-token as {user} at {peer}"),
+            (_, None) => format!("admin-token at {peer}"),
+        }
+    }
+
+    fn query<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        serde_urlencoded::from_str(self.head.uri.query().unwrap_or_default())
+            .map_err(|cause| Failure::bad_request(format_args!("the query: {cause}")))
+    }
+
+    /// The body. A query is refused, so that a `dry_run` where there is none changes nothing.
+    fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Nothing {}
+        self.query::<Nothing>()?;
+        Ok(parse(if self.body.is_empty() { b"{}" } else { self.body })?)
+    }
+}
+
+fn answer(result: Result<impl Serialize, LiveError>) -> Result<Response, Failure> {
+    Ok(json(&result?))
+}
+
+impl From<LiveError> for Failure {
+    fn from(cause: LiveError) -> Self {
+        let status = match cause {
+            LiveError::Invalid(_) | LiveError::BadRequest(_) => StatusCode::BAD_REQUEST,
+            LiveError::NotFound(_) => StatusCode::NOT_FOUND,
+            LiveError::ReadOnly { .. } | LiveError::Conflict { .. } => StatusCode::CONFLICT,
+            LiveError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, cause)
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, Failure> {
+    parse_duration(text)
+        .map(Duration::from)
+        .map_err(|cause| Failure::bad_request(format_args!("for: {cause}")))
+}

@@ -1,0 +1,157 @@
+//! Named tokens, and token files that change.
+
+use std::fs;
+
+use serde_json::json;
+use sluicegate_server::TokenFile;
+use sluicegate_testkit::{HttpReply, wait_until};
+use tempfile::NamedTempFile;
+
+use crate::{ORDERS, Served, assert_fails, converse, serve_with};
+
+const TOKENS: &str = "tokens:
+  - { name: shop, token: check, roles: [check] }
+  - { name: viewer, token: read, roles: [read] }
+  - { name: ci, token: rules, roles: [rules] }
+  - { name: support, token: keys, roles: [keys] }
+  - { name: root, token: admin, roles: [admin] }
+  - { name: pay-ci, token: pay, roles: [check, read, rules, keys], sets: [pay] }
+";
+
+fn file(text: &str) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, text).unwrap();
+    file
+}
+
+pub(crate) fn with_named_tokens() -> (Served, NamedTempFile) {
+    let file = file(TOKENS);
+    let tokens = TokenFile::named(file.path()).unwrap();
+    (serve_with(ORDERS, |config| config.token_files = vec![tokens]), file)
+}
+
+pub(crate) fn call(served: &Served, token: &str, request: &str, body: &str) -> HttpReply {
+    served.http(request, &[("Authorization", &format!("Bearer {token}"))], body)
+}
+
+#[test]
+fn each_role_opens_its_own_operations_and_admin_opens_all() {
+    let (served, _file) = with_named_tokens();
+    for (request, roles) in [
+        ("POST /v1/check", "check admin"),
+        ("POST /v1/done", "check admin"),
+        ("POST /v1/load", "check admin"),
+        ("GET /metrics", "check read admin"),
+        ("GET /v1/status", "read admin"),
+        ("POST /v1/explain", "read admin"),
+        ("POST /v1/explain?charge=true", "admin"),
+        ("GET /v1/rules", "read rules admin"),
+        ("GET /v1/rules/history", "read rules admin"),
+        ("PUT /v1/rules?dry_run=true", "rules admin"),
+        ("POST /v1/rules/rollback", "rules admin"),
+        ("GET /v1/emergency", "read admin"),
+        ("PUT /v1/emergency", "admin"),
+        ("POST /v1/keys/inspect", "read keys admin"),
+        ("POST /v1/keys/reset", "keys admin"),
+        ("POST /v1/keys/limit", "keys admin"),
+        ("POST /v1/keys/unlimit", "keys admin"),
+    ] {
+        let is_let_in = |token: &&str| call(&served, token, request, "{}").status != 403;
+        let let_in: Vec<_> =
+            ["check", "read", "rules", "keys", "admin"].into_iter().filter(is_let_in).collect();
+        assert_eq!(let_in.join(" "), roles, "{request}");
+        assert_eq!(served.http(request, &[], "{}").status, 401, "{request}");
+    }
+    assert_fails(
+        &call(&served, "read", "PUT /v1/rules", ""),
+        403,
+        r#""viewer" lacks the role rules"#,
+    );
+    let auth = |token| served.http("GET /v1/auth", &[("X-Sluicegate-Token", token)], "").status;
+    assert_eq!([auth("read"), auth("check")], [401, 200]);
+}
+
+#[test]
+fn resp_needs_the_role_check() {
+    let (served, _file) = with_named_tokens();
+    let refusal = r#"-NOPERM token "viewer" lacks the role check"#;
+    converse(
+        &mut served.resp(),
+        &[
+            ("AUTH read", "OK"),
+            ("PING", "PONG"),
+            ("SG.CHECK 1", refusal),
+            ("SG.ASK {}", refusal),
+            ("SG.DONE ticket", refusal),
+            ("SG.HTTP 1 GET / h ::1 a:b", refusal),
+            ("CL.THROTTLE key 1 1 1", refusal),
+            ("SG.STORE x", refusal),
+            ("AUTH check", "OK"),
+            ("SG.CHECK 1", "[1 -1 0 0 nil nil]"),
+        ],
+    );
+}
+
+#[test]
+fn a_token_changes_no_rule_or_key_outside_its_sets() {
+    let (served, _file) = with_named_tokens();
+    let key = json!({"rule": "orders", "attributes": {"user": "u1"}}).to_string();
+    for (request, body) in
+        [("PUT /v1/rules", ORDERS), ("POST /v1/rules/rollback", ""), ("POST /v1/keys/reset", &key)]
+    {
+        assert_fails(&call(&served, "pay", request, body), 403, r#"rule set "default""#);
+    }
+}
+
+#[test]
+fn history_names_the_token_and_not_what_a_header_claims() {
+    let (served, _file) = with_named_tokens();
+    let headers = [("Authorization", "Bearer rules"), ("X-Sluicegate-User", "root")];
+    assert_eq!(served.http("PUT /v1/rules", &headers, "rules: []").status, 200);
+    let history = call(&served, "read", "GET /v1/rules/history", "").json();
+    assert_eq!(history["versions"][0]["by"], "ci at 127.0.0.1");
+}
+
+#[test]
+fn tokens_rotate_without_a_restart_and_on_open_connections() {
+    let file = file("old\n");
+    let tokens = TokenFile::for_checks(file.path()).unwrap();
+    let served = serve_with(ORDERS, |config| config.token_files = vec![tokens]);
+    let statuses =
+        || ["old", "new"].map(|token| call(&served, token, "POST /v1/check", "{}").status);
+    let mut client = served.resp();
+    assert_eq!(client.call("AUTH old"), "OK");
+
+    fs::write(&file, "new\nold\n").unwrap();
+    wait_until("both tokens", || statuses() == [200, 200]);
+    assert_eq!(client.call("PING"), "PONG");
+
+    fs::write(&file, "new\n").unwrap();
+    served.server.reload();
+    assert_eq!(statuses(), [401, 200]);
+    converse(
+        &mut client,
+        &[("SG.CHECK 1", "-NOAUTH Authentication required."), ("AUTH new", "OK")],
+    );
+}
+
+#[test]
+fn a_broken_file_keeps_the_last_good_tokens_and_raises_an_alert() {
+    let (served, file) = with_named_tokens();
+    let alerts = || call(&served, "admin", "GET /v1/status", "").json()["alerts"].to_string();
+    let repeated = format!("{TOKENS}  - {{ name: other, token: check, roles: [admin] }}");
+    for broken in ["", "tokens: [", &repeated] {
+        fs::write(&file, broken).unwrap();
+        served.server.reload();
+        assert_eq!(call(&served, "check", "POST /v1/check", "{}").status, 200);
+        assert_eq!(call(&served, "check", "GET /v1/rules", "").status, 403);
+    }
+    wait_until("the alert", || {
+        alerts().contains("credentials-rejected") && alerts().contains("are the same")
+    });
+
+    fs::write(&file, "tokens: []").unwrap();
+    served.server.reload();
+    assert_eq!(call(&served, "check", "POST /v1/check", "{}").status, 401);
+    assert_eq!(served.order("u1").status, 401);
+}
