@@ -5,6 +5,8 @@ use std::fmt;
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
+use crate::text::Printable;
+
 /// Starts every key that is not one plain value. No UTF-8 text holds this byte.
 const MARK: u8 = 0xFF;
 const JOINED: u8 = 0;
@@ -85,6 +87,20 @@ impl<'a> Key<'a> {
         }
     }
 
+    pub(crate) fn contents(&self) -> Contents<'_> {
+        match self.as_bytes() {
+            [MARK, JOINED] => Contents::Shared,
+            [MARK, MISSING] => Contents::Missing,
+            [MARK, DIGEST, ..] => Contents::Digest,
+            [MARK, JOINED, body @ ..] => {
+                let splits =
+                    std::iter::successors(split_value(body), |(_, rest)| split_value(rest));
+                Contents::Values(splits.map(|(value, _)| value).collect())
+            }
+            value => Contents::Values(vec![value]),
+        }
+    }
+
     /// The same key, borrowing nothing. Keys of up to 64 bytes need no allocation.
     pub fn into_owned(self) -> Key<'static> {
         Key(Bytes::Owned(match self.0 {
@@ -92,6 +108,15 @@ impl<'a> Key<'a> {
             Bytes::Owned(bytes) => bytes,
         }))
     }
+}
+
+/// What a key stands for.
+pub(crate) enum Contents<'k> {
+    Shared,
+    Missing,
+    /// Values too long to be kept.
+    Digest,
+    Values(Vec<&'k [u8]>),
 }
 
 /// Splits the first value from the body of a joined key.
@@ -108,44 +133,26 @@ fn split_value(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 /// The values for people to read, with control characters escaped so that they stay text.
 impl fmt::Display for Key<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fn write_value(f: &mut fmt::Formatter<'_>, value: &[u8]) -> fmt::Result {
-            for chunk in value.utf8_chunks() {
-                for c in chunk.valid().chars() {
-                    if matches!(c, '"' | '\'' | '\\') {
-                        write!(f, "{c}")
-                    } else {
-                        write!(f, "{}", c.escape_debug())
-                    }?;
-                }
-                write!(f, "{}", chunk.invalid().escape_ascii())?;
-            }
-            Ok(())
-        }
-
-        match self.as_bytes() {
-            [MARK, JOINED] => f.write_str("(all)"),
-            [MARK, MISSING] => f.write_str("(missing)"),
-            [MARK, DIGEST, digest @ ..] => {
+        match self.contents() {
+            Contents::Shared => f.write_str("(all)"),
+            Contents::Missing => f.write_str("(missing)"),
+            Contents::Digest => {
                 f.write_str("sha256:")?;
-                digest.iter().take(8).try_for_each(|byte| write!(f, "{byte:02x}"))
+                self.as_bytes().iter().skip(2).take(8).try_for_each(|byte| write!(f, "{byte:02x}"))
             }
-            [MARK, JOINED, body @ ..] => {
-                let (mut body, mut separator) = (body, "");
-                while let Some((value, rest)) = split_value(body) {
-                    f.write_str(separator)?;
-                    write_value(f, value)?;
-                    (body, separator) = (rest, ", ");
-                }
-                Ok(())
+            Contents::Values(values) => {
+                let shown: Vec<_> =
+                    values.iter().map(|value| Printable(value).to_string()).collect();
+                f.write_str(&shown.join(", "))
             }
-            value => write_value(f, value),
         }
     }
 }
 
+/// A key may hold a secret, so only [`Rules::show_key`](crate::rules::Rules::show_key) shows it.
 impl fmt::Debug for Key<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Key({self})")
+        write!(f, "Key({} bytes)", self.as_bytes().len())
     }
 }
 
@@ -205,14 +212,5 @@ mod tests {
         ];
         assert_eq!(keys.iter().collect::<HashSet<_>>().len(), keys.len());
         assert!(keys.iter().all(|key| key.as_bytes().len() <= Key::BYTES_MAX));
-    }
-
-    #[test]
-    fn a_key_is_shown_as_text() {
-        assert_eq!(
-            Key::join(&["商户".as_bytes(), b"\x1b[2J\xfe\"x\""]).to_string(),
-            r#"商户, \u{1b}[2J\xfe"x""#
-        );
-        assert_eq!(Key::MISSING.to_string(), "(missing)");
     }
 }

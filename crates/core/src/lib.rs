@@ -17,6 +17,8 @@ pub mod protect;
 mod quota;
 mod rate;
 pub mod rules;
+mod secret;
+mod text;
 mod time;
 mod window;
 
@@ -29,5 +31,7 @@ pub use quota::{
     Concurrency, Family, FixedWindow, LeakyBucket, Quota, SlidingWindow, TokenBucket, WarmUp,
 };
 pub use rate::{Rate, TOKENS_MAX};
+pub use rules::{RequestError, table};
+pub use secret::{Digest, FleetSecret};
 pub use time::{Micros, Timestamp};
 pub use window::{Span, Window, Zone};

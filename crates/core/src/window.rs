@@ -38,6 +38,16 @@ impl Zone {
         self.0.iana_name().unwrap_or("UTC")
     }
 
+    /// How many microseconds the zone's clocks are ahead of UTC.
+    pub(crate) fn offset(self, now: Timestamp) -> i64 {
+        i64::from(self.0.to_offset(now.into()).seconds()) * 1_000_000
+    }
+
+    /// When the zone's clocks are next set forward or back.
+    pub(crate) fn next_change(self, now: Timestamp) -> Option<Timestamp> {
+        self.0.following(now.into()).next().map(|change| change.timestamp().into())
+    }
+
     fn date_at(self, now: Timestamp) -> Date {
         self.0.to_datetime(now.into()).date()
     }

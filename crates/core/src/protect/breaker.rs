@@ -120,7 +120,9 @@ impl Counts {
         let reaches = |bad: u32, share| bad > 0 && f64::from(bad) / f64::from(self.calls) >= share;
         if self.calls < breaker.min_calls {
             None
-        } else if breaker.error_ratio.is_some_and(|share| reaches(self.failed, share)) {
+        } else if breaker.error_ratio.is_some_and(|share| reaches(self.failed, share))
+            || breaker.error_count.is_some_and(|count| self.failed >= count)
+        {
             Some(Transition::Failing(self.failed, self.calls))
         } else {
             reaches(self.slow, breaker.slow_ratio)
@@ -203,7 +205,9 @@ impl Circuit {
         let counts = Counts {
             calls: 1,
             slow: breaker.is_slow(call.latency).into(),
-            failed: (call.failed && breaker.error_ratio.is_some()).into(),
+            failed: (call.failed
+                && (breaker.error_ratio.is_some() || breaker.error_count.is_some()))
+            .into(),
         };
         let is_good = counts.slow + counts.failed == 0;
         let (last_used_at, now) = (self.used_at, now.max(self.used_at));

@@ -11,6 +11,8 @@ pub struct Breaker {
     pub slow_ratio: f64,
     /// The share of failed calls that opens it; `None` if errors do not.
     pub error_ratio: Option<f64>,
+    /// The number of failed calls that opens it; `None` if no number does.
+    pub error_count: Option<u32>,
     /// Fewer calls in a window never open it.
     pub min_calls: u32,
     /// How far back it looks.

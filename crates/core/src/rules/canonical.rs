@@ -18,10 +18,7 @@ use smallvec::SmallVec;
 /// assert_eq!(*canonical(b"ip", b"[::ffff:192.0.2.1]:80"), *b"192.0.2.1");
 /// ```
 pub fn canonical<'v>(name: &[u8], value: &'v [u8]) -> Cow<'v, [u8]> {
-    match Form::of(name).apply(value, &mut None) {
-        Text::Borrowed(text) => text.into(),
-        Text::Rewritten(text) => text.into_vec().into(),
-    }
+    Form::of(name).apply(value, &mut None).into()
 }
 
 /// The address that rules see in a value of `ip`, if it is one.
@@ -53,6 +50,15 @@ impl From<Buffer> for Text<'_> {
     }
 }
 
+impl<'v> From<Text<'v>> for Cow<'v, [u8]> {
+    fn from(text: Text<'v>) -> Self {
+        match text {
+            Text::Borrowed(text) => text.into(),
+            Text::Rewritten(text) => text.into_vec().into(),
+        }
+    }
+}
+
 impl Deref for Text<'_> {
     type Target = [u8];
 
@@ -71,6 +77,8 @@ pub(super) enum Form {
     Ip,
     Host,
     Path,
+    LowerText,
+    LowerPath,
 }
 
 impl Form {
@@ -83,6 +91,15 @@ impl Form {
         }
     }
 
+    /// This form under `ignore_case`. Addresses and hosts have no case as it is.
+    pub fn lower_case(self) -> Self {
+        match self {
+            Self::Text => Self::LowerText,
+            Self::Path => Self::LowerPath,
+            form => form,
+        }
+    }
+
     /// Also sets `address`, for an `ip`.
     #[inline]
     pub fn apply<'v>(self, value: &'v [u8], address: &mut Option<IpAddr>) -> Text<'v> {
@@ -91,6 +108,40 @@ impl Form {
             Self::Ip => ip(value, address),
             Self::Host => host(value),
             Self::Path => path(value),
+            Self::LowerText => lower_case(value.into()),
+            Self::LowerPath => lower_case(path(value)),
+        }
+    }
+}
+
+/// Each letter is lowered alone, so a pattern's parts come out as they do inside a value. Greek has
+/// two small sigmas for one capital, and they become one.
+fn lower_case(text: Text<'_>) -> Text<'_> {
+    if text.iter().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+        return text;
+    }
+    let mut lowered = Buffer::new();
+    for chunk in text.utf8_chunks() {
+        for c in chunk.valid().chars().flat_map(char::to_lowercase) {
+            let c = if c == 'ς' { 'σ' } else { c };
+            lowered.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes());
+        }
+        lowered.extend_from_slice(chunk.invalid());
+    }
+    lowered.into()
+}
+
+/// Writes what stands for an IPv6 client in a key. One subscriber holds a whole /64, but behind a
+/// translator (RFC 6052 and 8215) each address is another IPv4 client.
+pub(super) fn write_client(buffer: &mut AddressText, address: Ipv6Addr) -> &[u8] {
+    match address.segments() {
+        [0x64, 0xff9b, 0, 0, 0, 0, ..] => {
+            write_address(buffer, format_args!("{}", Ipv4Addr::from_bits(address.to_bits() as u32)))
+        }
+        [0x64, 0xff9b, 1, ..] => write_address(buffer, format_args!("{address}")),
+        _ => {
+            let subnet = Ipv6Addr::from_bits(address.to_bits() >> 64 << 64);
+            write_address(buffer, format_args!("{subnet}/64"))
         }
     }
 }
@@ -98,10 +149,7 @@ impl Form {
 /// Holds any address or /64 network as text.
 pub(super) type AddressText = [u8; 48];
 
-pub(super) fn write_address<'b>(
-    buffer: &'b mut AddressText,
-    address: std::fmt::Arguments<'_>,
-) -> &'b [u8] {
+fn write_address<'b>(buffer: &'b mut AddressText, address: std::fmt::Arguments<'_>) -> &'b [u8] {
     let mut rest = &mut buffer[..];
     rest.write_fmt(address).expect("an address is at most 45 bytes");
     let unused = rest.len();

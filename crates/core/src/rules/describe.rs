@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use super::matching::Condition;
 use super::selector::Override;
 use super::units::Duration;
-use super::{OnFailure, Rule, Rules, Scope, Unit};
+use super::{Count, OnFailure, Rule, Rules, Scope, Unit};
 use crate::protect::Breaker;
-use crate::{Micros, Mode, Quota, Rate, Span, TokenBucket};
+use crate::{Micros, Mode, Quota, Rate, RuleName, Span, TokenBucket};
 
 /// More overrides than this are counted and not listed.
 const OVERRIDES_SHOWN_MAX: usize = 5;
@@ -24,7 +25,7 @@ impl Rules {
             [] => ", shared by".to_owned(),
             per => format!(", for each {}, on", per.join(" and ")),
         };
-        text += &match selector.matches.describe(&self.names) {
+        text += &match self.describe_condition(&selector.matches) {
             condition if condition.is_empty() => " all requests".to_owned(),
             condition => format!(" requests where {condition}"),
         };
@@ -32,31 +33,46 @@ impl Rules {
             text += &format!(
                 ", {} {}",
                 if nth == 0 { "unless" } else { "or" },
-                unless.describe(&self.names)
+                self.describe_condition(unless)
             );
         }
 
         let overrides = selector.overrides.items();
         let mut parts = vec![text];
         parts.extend(
-            overrides.iter().take(OVERRIDES_SHOWN_MAX).map(|shown| self.describe_override(shown)),
+            overrides
+                .iter()
+                .take(OVERRIDES_SHOWN_MAX)
+                .map(|shown| self.describe_override(shown, selector.own.bucket)),
         );
         if overrides.len() > OVERRIDES_SHOWN_MAX {
             parts.push(format!("{} overrides in all", overrides.len()));
         }
         parts.extend(settings(rule));
+        let weights = selector.flows.iter().flat_map(|flows| flows.weights.items());
+        parts.extend(weights.take(OVERRIDES_SHOWN_MAX).map(|shown| {
+            format!("weight {} when {}", shown.weight, self.describe_condition(&shown.when))
+        }));
         parts.join("; ")
     }
 
-    fn describe_override(&self, Override { when, allowance }: &Override) -> String {
-        let when = if when.0.is_empty() {
-            "always".to_owned()
-        } else {
-            format!("when {}", when.describe(&self.names))
-        };
-        let until =
-            allowance.until.map(|until| format!(", until {}", jiff::Timestamp::from(until)));
-        format!("{when}{}: {}", until.unwrap_or_default(), allowance.quota)
+    fn describe_override(&self, shown: &Override, rule: RuleName) -> String {
+        let when = Some(self.describe_condition(&shown.when)).filter(|when| !when.is_empty());
+        let when = when.map(|when| format!("when {when}"));
+        let parts: Vec<_> = when.into_iter().chain(shown.schedule.describe()).collect();
+        let when = if parts.is_empty() { "always".to_owned() } else { parts.join(", ") };
+        let apart = if shown.allowance.bucket == rule { "" } else { ", counted apart" };
+        format!("{when}: {}{apart}", shown.allowance.quota)
+    }
+
+    pub(super) fn describe_priorities(&self, index: usize) -> Vec<String> {
+        let flows = self.selectors.items()[index].flows.iter();
+        let levels = flows.flat_map(|flows| flows.priorities.items());
+        levels.map(|level| self.describe_condition(level)).collect()
+    }
+
+    fn describe_condition(&self, condition: &Condition) -> String {
+        condition.describe(&self.names, &|name, value| self.show_value(name, value))
     }
 }
 
@@ -68,9 +84,26 @@ fn settings(rule: &Rule) -> impl Iterator<Item = String> {
         words(rule.mode == Mode::Shadow, "in shadow: reports and never denies"),
         words(rule.on_failure == OnFailure::Allow, "allows while the store is down"),
         words(rule.on_failure == OnFailure::Deny, "denies while the store is down"),
+        (rule.outage_share != Rule::OUTAGE_SHARE_DEFAULT)
+            .then(|| format!("admits {} while the store is down", percent(rule.outage_share))),
+        words(rule.count == Count::Errors, "counts only errors"),
+        words(rule.reset_on_success, "a success clears the key"),
+        rule.lock_for.map(|length| format!("locks a key out for {}", Duration(length))),
+        rule.usage.as_ref().map(|usage| {
+            let shares: Vec<_> =
+                usage.notify_at.iter().map(|at| format!("{}%", at.percent())).collect();
+            let notifies = if shares.is_empty() { "" } else { " and notifies at " };
+            format!("keeps usage{notifies}{}", shares.join(", "))
+        }),
+        (!rule.priorities.is_empty())
+            .then(|| format!("serves first where {}", rule.priorities.join(", then where "))),
+        rule.fair
+            .as_ref()
+            .map(|fair| format!("gives a fair share to each {}", fair.per.join(" and "))),
         rule.per_client
             .as_ref()
             .map(|namespace| format!("times the Sentinel clients in {namespace}")),
+        (rule.per_client_divisor > 1).then(|| format!("divided by {}", rule.per_client_divisor)),
         rule.warm_up.map(|warming| {
             let factor = f64::from(warming.cold_factor_permille) / 1000.0;
             format!("starts {factor} times slower and warms up over {}", Duration(warming.period))
@@ -102,7 +135,8 @@ fn describe_breaker(breaker: &Breaker) -> String {
         .slow_call
         .map(|slow| format!("{} take over {}", percent(breaker.slow_ratio), Duration(slow)));
     let failed = breaker.error_ratio.map(|ratio| format!("{} fail", percent(ratio)));
-    let causes = slow.into_iter().chain(failed).collect::<Vec<_>>().join(" or ");
+    let counted = breaker.error_count.map(|count| format!("{count} fail"));
+    let causes = slow.into_iter().chain(failed).chain(counted).collect::<Vec<_>>().join(" or ");
     let (open_for, window) = (Duration(breaker.open_for), Duration(breaker.window));
     format!(
         "stops calls for {open_for} when, of {} or more in {window}, {causes}",

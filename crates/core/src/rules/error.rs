@@ -39,7 +39,7 @@ impl RulesError {
 
 /// Shows text with its control characters escaped.
 pub fn printable(text: &str) -> impl fmt::Display {
-    crate::Key::from_bytes(text.as_bytes())
+    crate::text::Printable(text.as_bytes())
 }
 
 /// A user's text inside a message: in backticks, short, and without control characters.

@@ -1,36 +1,51 @@
 //! The rules file, and which buckets it charges a request to.
 
+mod attributes;
 mod builder;
 mod canonical;
+mod combine;
 mod describe;
 #[doc(hidden)]
 pub mod error;
+mod input;
 mod matching;
 mod read;
 mod rule;
+mod schedule;
 mod schema;
+mod secrecy;
+mod select;
 mod selector;
+mod show;
+pub mod table;
 #[cfg(test)]
 pub(crate) mod tests;
 #[doc(hidden)]
 pub mod units;
+mod warnings;
 #[doc(hidden)]
 pub mod yaml;
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
+pub use attributes::Source;
 pub use builder::RuleBuilder;
 pub use canonical::{canonical, canonical_address};
 pub use error::RulesError;
-pub use rule::{OnFailure, Rule, Scope, Source, Unit, Warming};
+pub use input::RequestError;
+pub use rule::{Count, Fair, Metering, OnFailure, Rule, Scope, Threshold, Unit, Warming};
 pub use schema::schema;
+pub use select::{Flow, Selected};
 pub use units::parse_duration;
+pub use warnings::Warning;
 pub use yaml::scalar;
 
-use self::matching::{Indexed, Names, Request};
-use self::selector::{Allowance, Selector, Shortcut};
-use crate::{Key, Quota, Timestamp};
+use self::attributes::{Declarations, TableLookup};
+use self::error::Place;
+use self::matching::{Indexed, Names};
+use self::selector::Selector;
+use self::table::{Table, Tables, TemporaryLimit};
+use crate::{Digest, Key, Quota, Timestamp};
 
 /// A checked rules file, indexed for matching.
 ///
@@ -41,7 +56,8 @@ use crate::{Key, Quota, Timestamp};
 /// let mut buckets = Vec::new();
 /// let attributes = [("merchant".as_bytes(), "m-1".as_bytes())];
 /// rules.select(attributes.into_iter(), Timestamp::EPOCH, |selected| {
-///     buckets.push(format!("{}: {}", selected.key, selected.quota));
+///     let key = rules.show_key(selected.index, &selected.key);
+///     buckets.push(format!("{key}: {}", selected.quota));
 /// });
 /// assert_eq!(buckets, ["m-1: 1000/s, burst 1000"]);
 /// # Ok::<(), sluicegate_core::rules::RulesError>(())
@@ -50,21 +66,16 @@ use crate::{Key, Quota, Timestamp};
 pub struct Rules {
     text: Arc<str>,
     list: Vec<Rule>,
+    /// Where each rule is in the text.
+    places: Vec<Place>,
     /// One for each rule.
     selectors: Indexed<Selector>,
     names: Names,
+    lookups: Vec<TableLookup>,
+    declarations: Declarations,
     sources: Vec<(String, Source)>,
-}
-
-/// The bucket that one rule charges a request to.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Selected<'r, 'v> {
-    /// The rule's place in [`Rules::list`].
-    pub index: usize,
-    /// What the bucket allows, after overrides.
-    pub quota: &'r Quota,
-    /// Which of the rule's buckets it is.
-    pub key: Key<'v>,
+    used_attributes: Vec<String>,
+    tables: Tables,
 }
 
 impl Rules {
@@ -97,70 +108,62 @@ impl Rules {
         &self.text
     }
 
-    /// The file's `attributes` block: where an HTTP request carries each attribute.
+    /// Where the file's `attributes` block says that an HTTP request carries attributes.
     pub fn attributes(&self) -> &[(String, Source)] {
         &self.sources
     }
 
-    /// The names of the attributes that any rule reads.
+    /// The names of the attributes that the rules read from a request.
     pub fn used_attributes(&self) -> &[String] {
-        self.names.list()
+        &self.used_attributes
     }
 
-    /// Visits each rule that applies to a request, in file order. Of two attributes with one name,
-    /// the first counts.
-    #[inline]
-    pub fn select<'r, 'v>(
-        &'r self,
-        attributes: impl Iterator<Item = (&'v [u8], &'v [u8])>,
-        now: Timestamp,
-        mut visit: impl FnMut(Selected<'r, 'v>),
-    ) {
-        let mut request = Request::new();
-        request.read(&self.names, attributes);
-        self.selectors.each_fitting(&request, |index, selector| {
-            visit(Selected::by(index, selector, &request, now));
-            ControlFlow::<()>::Continue(())
-        });
-    }
-
-    /// The bucket of the rule at `index`, whatever its `match` and `unless` say.
-    ///
-    /// # Panics
-    /// If there is no rule at `index`.
-    pub fn select_rule<'r, 'v>(
-        &'r self,
-        index: usize,
-        attributes: impl Iterator<Item = (&'v [u8], &'v [u8])>,
-        now: Timestamp,
-    ) -> Selected<'r, 'v> {
-        let mut request = Request::new();
-        request.read(&self.names, attributes);
-        Selected::by(index, &self.selectors.items()[index], &request, now)
-    }
-
-    /// As [`select_rule`](Self::select_rule), for a request whose only attribute is the rule's one
-    /// `per` attribute. A rule without `per` ignores `value`; one with several gets [`Key::MISSING`].
-    #[inline]
-    pub fn select_one<'r, 'v>(
-        &'r self,
-        index: usize,
-        value: &'v [u8],
-        now: Timestamp,
-    ) -> Selected<'r, 'v> {
-        let selector = &self.selectors.items()[index];
-        match selector.shortcut {
-            Shortcut::ValueIsKey => Selected { index, quota: &selector.quota, key: Key::of(value) },
-            Shortcut::SharedKey => Selected { index, quota: &selector.quota, key: Key::SHARED },
-            Shortcut::None => Selected::by_value(index, selector, value, now),
+    /// Makes the rules read these tables and temporary limits, and take their secret. Until then they
+    /// have empty ones, which their clones share.
+    pub fn attach(&mut self, tables: &Tables) {
+        tables.prune();
+        for lookup in &mut self.lookups {
+            lookup.rows = tables.table(&lookup.from.name);
+        }
+        for (index, rule) in self.list.iter().enumerate() {
+            let selector = self.selectors.item_mut(index);
+            selector.temporary = tables.limits(&rule.name);
+            selector.resets = tables.resets(&rule.name);
+        }
+        self.tables = tables.clone();
+        // A priority's words may hold a hash, which depends on the secret.
+        for index in 0..self.list.len() {
+            self.list[index].priorities = self.describe_priorities(index);
         }
     }
 
-    /// The quota of the rule at `index`, if every key has it and a key is one value as it stands, so
-    /// that [`select_one`](Self::select_one) has nothing to work out.
-    pub fn uniform_quota(&self, index: usize) -> Option<&Quota> {
-        let selector = &self.selectors.items()[index];
-        (selector.shortcut == Shortcut::ValueIsKey).then_some(&selector.quota)
+    /// The tables and temporary limits that the rules read.
+    pub fn tables(&self) -> &Tables {
+        &self.tables
+    }
+
+    /// The names of the tables in the `attributes` block, sorted.
+    pub fn table_names(&self) -> Vec<&str> {
+        let mut names: Vec<_> = self.declarations.tables().map(|(_, from)| &*from.name).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    /// What the row for `key` is kept under in a table. The key is spelled as the attribute that the
+    /// table is read by, so with `ignore_case` its case does not matter.
+    pub fn row_digest(&self, table: &str, key: &[u8]) -> Digest {
+        let by = self.declarations.tables().find(|(_, from)| from.name == table);
+        let form = self.declarations.form(by.map_or("", |(_, from)| &from.by).as_bytes());
+        self.secret().digest(&form.apply(key, &mut None))
+    }
+
+    /// What a temporary limit allows under the rule at `index`.
+    ///
+    /// # Errors
+    /// The cause, if the rule cannot take this limit.
+    pub fn temporary_quota(&self, index: usize, limit: &TemporaryLimit) -> Result<Quota, String> {
+        Ok(self.selectors.items()[index].allowance_for(limit)?.quota)
     }
 
     /// Gives one key of the rule at `index` its own `limit` and `burst`, written as in an override,
@@ -176,11 +179,11 @@ impl Rules {
         burst: Option<u64>,
         until: Timestamp,
     ) -> Result<Quota, String> {
-        let selector = self.selectors.item_mut(index);
-        let shape = selector.shape.as_ref().ok_or("the rule has no limit to replace")?;
-        let quota = shape.quota(&units::Limit::parse(limit)?, burst)?;
-        selector.temporary.insert(key.as_bytes().into(), Allowance { quota, until: Some(until) });
-        selector.shortcut = Shortcut::None;
+        let limit = TemporaryLimit::new(limit, burst, until)?;
+        let (quota, key) = (self.temporary_quota(index, &limit)?, self.key_digest(index, key));
+        let (selector, own) = (self.selectors.item_mut(index), Table::default());
+        own.replace(selector.temporary.rows().into_iter().chain([(key, limit)]));
+        selector.temporary = own.into();
         Ok(quota)
     }
 }
@@ -188,31 +191,6 @@ impl Rules {
 /// No rules.
 impl Default for Rules {
     fn default() -> Self {
-        let text = yaml::write_document([]).into();
-        Self {
-            text,
-            list: Vec::new(),
-            selectors: Indexed::default(),
-            names: Names::default(),
-            sources: Vec::new(),
-        }
-    }
-}
-
-impl<'r, 'v> Selected<'r, 'v> {
-    #[inline(always)]
-    fn by(index: usize, selector: &'r Selector, request: &Request<'v>, now: Timestamp) -> Self {
-        // The key is built in its place: moving it would stall on the stores that have just made it.
-        let mut selected = Self { index, quota: &selector.quota, key: request.key(&selector.per) };
-        selected.quota = selector.quota_for(request, &selected.key, now);
-        selected
-    }
-
-    fn by_value(index: usize, selector: &'r Selector, value: &'v [u8], now: Timestamp) -> Self {
-        let mut request = Request::new();
-        if let [only] = selector.per[..] {
-            request.add(only, value);
-        }
-        Self::by(index, selector, &request, now)
+        Self::build([]).expect("a file without rules is valid")
     }
 }

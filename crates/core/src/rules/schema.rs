@@ -28,6 +28,7 @@ fn object(fields: &[Field]) -> Value {
 fn of_kind(kind: &Kind) -> Value {
     match kind {
         Kind::Text => json!({ "type": ["string", "number", "boolean"] }),
+        Kind::Flag => json!({ "type": "boolean" }),
         Kind::Whole => json!({ "type": "integer", "minimum": 0 }),
         Kind::Factor => json!({ "type": "number", "exclusiveMinimum": 1 }),
         Kind::Share => json!({ "type": ["string", "number"], "pattern": "^[0-9.]+ *%?$" }),

@@ -23,7 +23,7 @@ const UNITS: [(Micros, &[&str]); 7] = [
 ];
 
 /// A decimal fraction: `digits / scale`, where `scale` is a power of ten.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Decimal {
     digits: u128,
     scale: u128,
@@ -73,7 +73,7 @@ impl Decimal {
 }
 
 /// A length of time that remembers whether it was written in the calendar's units.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Period {
     pub length: Micros,
     unit: Micros,
@@ -108,13 +108,21 @@ impl Period {
 }
 
 /// A `limit`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Limit {
     Unlimited,
     Count(Decimal, Option<Period>),
 }
 
 impl Limit {
+    /// The period as it was written.
+    pub fn period(&self) -> Option<Period> {
+        match *self {
+            Self::Unlimited => None,
+            Self::Count(_, period) => period,
+        }
+    }
+
     pub fn parse(text: &str) -> Result<Self, String> {
         if text.trim().eq_ignore_ascii_case("unlimited") {
             return Ok(Self::Unlimited);
@@ -180,14 +188,32 @@ pub fn factor(text: &str) -> Result<f64, String> {
 }
 
 /// `50%` or `0.5`.
+fn fraction(text: &str) -> Option<Decimal> {
+    match text.trim().strip_suffix('%') {
+        Some(percent) => Decimal::parse(percent).map(|n| Decimal { scale: n.scale * 100, ..n }),
+        None => Decimal::parse(text),
+    }
+}
+
+/// `50%` or `0.5`, and above 0.
 pub fn share(text: &str) -> Result<f64, String> {
-    let (number, whole) =
-        text.trim().strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
-    let share = Decimal::parse(number).map(|number| number.to_f64() / whole);
-    let share = share.filter(|&share| share > 0.0 && share <= 1.0);
-    share.ok_or_else(|| {
+    share_or_none(text).ok().filter(|&share| share > 0.0).ok_or_else(|| {
         format!("{} is not a share above 0% and up to 100%, such as 50%", Quoted(text))
     })
+}
+
+pub(super) fn share_or_none(text: &str) -> Result<f64, String> {
+    let share = fraction(text).map(Decimal::to_f64).filter(|&share| share <= 1.0);
+    share.ok_or_else(|| format!("{} is not a share from 0% to 100%, such as 10%", Quoted(text)))
+}
+
+/// A share that may pass the whole, as usage does under a shadow rule.
+pub(super) fn millionths(text: &str) -> Result<u32, String> {
+    let scaled = fraction(text).and_then(|n| Decimal { digits: n.digits * 1_000_000, ..n }.whole());
+    let most = if text.contains('%') { 10_000_000 } else { 1_000_000 };
+    scaled.filter(|scaled| (1..=most).contains(scaled)).map(|scaled| scaled as u32).ok_or_else(
+        || format!("{} is not a share from 0.0001% to 1000%, such as 80%", Quoted(text)),
+    )
 }
 
 /// Shows a duration in its largest whole unit, up to days.

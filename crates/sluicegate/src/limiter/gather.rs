@@ -122,7 +122,7 @@ impl<'r, 'a> Request<'r, 'a> {
     }
 
     #[inline(always)]
-    fn add(&mut self, Selected { index, quota, key }: Selected<'r, 'a>, terms: Terms) {
+    fn add(&mut self, Selected { index, quota, key, .. }: Selected<'r, 'a>, terms: Terms) {
         let active = &self.active.list[index];
         let rule = &active.rule;
         let (tokens, op) = match terms.cost {

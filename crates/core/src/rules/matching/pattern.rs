@@ -9,9 +9,12 @@ use memchr::memmem::Finder;
 use super::literal::{Ends, Literal};
 use super::lookup::Anchor;
 use super::{Attribute, Clause, Filter, Request};
-use crate::Key;
 use crate::rules::canonical::Form;
 use crate::rules::error::Quoted;
+use crate::text::Printable;
+
+/// Stands for a wildcard among bytes. No UTF-8 text holds it.
+const WILDCARD: u8 = 0xFF;
 
 #[derive(Clone, Debug)]
 pub(in crate::rules) struct Pattern {
@@ -45,15 +48,15 @@ impl Pattern {
                     Quoted(text)
                 )
             })?,
-            Form::Path if text.contains(['?', '#']) => {
+            Form::Path | Form::LowerPath if text.contains(['?', '#']) => {
                 return Err(format!(
                     "{} cannot fit: a path has no query; read it through `attributes`",
                     Quoted(text)
                 ));
             }
-            Form::Path => {
+            Form::Path | Form::LowerPath => {
                 let text = text.replace("%2A", r"\*").replace("%2a", r"\*");
-                let path = Form::Path.apply(text.as_bytes(), &mut None);
+                let path = attribute.form.apply(text.as_bytes(), &mut None);
                 // A leading wildcard covers the leading slash.
                 Shape::of(
                     path.strip_prefix(b"/").filter(|_| text.starts_with('*')).unwrap_or(&path),
@@ -62,6 +65,44 @@ impl Pattern {
             form => Shape::of(&form.apply(text.as_bytes(), &mut None)),
         };
         Ok(Self { attribute: attribute.id, shape })
+    }
+
+    /// The one value that fits, unless it is empty.
+    pub(super) fn exact(&self) -> Option<&[u8]> {
+        let Shape::Exact(text) = &self.shape else { return None };
+        Some(text.bytes()).filter(|text| !text.is_empty())
+    }
+
+    pub(super) fn is_range(&self) -> bool {
+        matches!(self.shape, Shape::Range(_))
+    }
+
+    pub(super) fn covers_range(&self, other: &Self) -> bool {
+        match (&self.shape, &other.shape) {
+            (Shape::Range(own), Shape::Range(other)) => own.contains(other),
+            (own, _) => matches!(own, Shape::Any),
+        }
+    }
+
+    /// A value that fits. Its wildcards are filled with what no pattern spells, so but for a range,
+    /// a pattern that fits this value fits all that this one does.
+    pub(super) fn sample(&self) -> Vec<u8> {
+        match &self.shape {
+            Shape::Range(range) => range.network().to_string().into_bytes(),
+            _ => self.identity(),
+        }
+    }
+
+    pub(super) fn identity(&self) -> Vec<u8> {
+        match &self.shape {
+            Shape::Any => vec![WILDCARD],
+            Shape::Exact(text) => text.bytes().to_vec(),
+            Shape::Range(range) => range.to_string().into_bytes(),
+            Shape::Glob { first, middle, last } => {
+                let parts = [&first[..]].into_iter().chain(middle.iter().map(Finder::needle));
+                parts.chain([&last[..]]).collect::<Vec<_>>().join(&WILDCARD)
+            }
+        }
     }
 
     /// Things of which every fitting value has all; at least one.
@@ -166,15 +207,15 @@ impl fmt::Display for Pattern {
         match &self.shape {
             Shape::Any => f.write_str("present"),
             Shape::Exact(text) if text.bytes().is_empty() => f.write_str("empty"),
-            Shape::Exact(text) => Key::of(text.bytes()).fmt(f),
+            Shape::Exact(text) => Printable(text.bytes()).fmt(f),
             Shape::Range(range) => write!(f, "in {range}"),
             Shape::Glob { first, middle, last } => {
-                write!(f, "like {}", Key::of(first))?;
+                write!(f, "like {}", Printable(first))?;
                 middle
                     .iter()
                     .map(Finder::needle)
                     .chain([&last[..]])
-                    .try_for_each(|part| write!(f, "*{}", Key::of(part)))
+                    .try_for_each(|part| write!(f, "*{}", Printable(part)))
             }
         }
     }

@@ -22,18 +22,25 @@ pub(in crate::rules) struct Attribute {
 }
 
 /// The attributes that the rules read, numbered in the order they were met.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(in crate::rules) struct Names {
+    /// Of the attributes that the file declares.
+    forms: HashMap<String, Form>,
     names: Vec<String>,
     attributes: Vec<(Literal, Attribute)>,
     by_name: HashMap<Box<[u8]>, Attribute>,
 }
 
 impl Names {
+    pub fn new(forms: impl Iterator<Item = (String, Form)>) -> Self {
+        let forms = forms.collect();
+        Self { forms, names: Vec::new(), attributes: Vec::new(), by_name: HashMap::default() }
+    }
+
     pub fn add(&mut self, name: &str) -> Attribute {
         *self.by_name.entry(name.as_bytes().into()).or_insert_with(|| {
-            let attribute =
-                Attribute { id: self.names.len() as u32, form: Form::of(name.as_bytes()) };
+            let form = self.forms.get(name).copied().unwrap_or(Form::of(name.as_bytes()));
+            let attribute = Attribute { id: self.names.len() as u32, form };
             self.names.push(name.to_owned());
             self.attributes.push((Literal::new(name.as_bytes()), attribute));
             attribute
@@ -44,8 +51,12 @@ impl Names {
         &self.names
     }
 
+    pub(super) fn attribute(&self, id: u32) -> Attribute {
+        self.attributes[id as usize].1
+    }
+
     #[inline(always)]
-    fn find(&self, name: &[u8]) -> Option<Attribute> {
+    pub fn find(&self, name: &[u8]) -> Option<Attribute> {
         if self.attributes.len() > SCANNED_NAMES_MAX {
             return self.find_hashed(name);
         }
@@ -104,6 +115,29 @@ impl<'v> Request<'v> {
         }
     }
 
+    /// Adds a value that does not outlive the request, for an attribute that has none.
+    #[inline]
+    pub fn add_copy(&mut self, attribute: Attribute, value: &[u8]) {
+        let copy = match attribute.form {
+            Form::Text => SmallVec::from_slice(value),
+            form => SmallVec::from_slice(&form.apply(value, &mut self.address)),
+        };
+        self.others.push((attribute.id, Text::Rewritten(copy)));
+    }
+
+    #[inline]
+    pub fn remove(&mut self, attribute: Attribute) {
+        if let Some(slot) = self.slots.get_mut(attribute.id as usize) {
+            *slot = None;
+        }
+        if !self.others.is_empty() {
+            self.others.retain(|(id, _)| *id != attribute.id);
+        }
+        if attribute.form == Form::Ip {
+            self.address = None;
+        }
+    }
+
     #[inline(always)]
     fn slot(&self, id: u32) -> Option<&'v [u8]> {
         *self.slots.get(id as usize)?
@@ -114,7 +148,7 @@ impl<'v> Request<'v> {
     }
 
     #[inline(always)]
-    pub(super) fn value(&self, id: u32) -> Option<&[u8]> {
+    pub fn value(&self, id: u32) -> Option<&[u8]> {
         self.slot(id).or_else(|| self.other(id).map(|text| &**text))
     }
 
@@ -132,7 +166,7 @@ impl<'v> Request<'v> {
         match per {
             [] => Key::SHARED,
             [only]
-                if (only.form != Form::Ip || self.subnet().is_none())
+                if (only.form != Form::Ip || self.ipv6().is_none())
                     && let Some(value) = self.slot(only.id) =>
             {
                 Key::of(value)
@@ -144,12 +178,10 @@ impl<'v> Request<'v> {
     #[inline(never)]
     fn joined_key(&self, per: &[Attribute]) -> Key<'static> {
         let mut buffer: AddressText = [0; _];
-        let subnet = self
-            .subnet()
-            .map(|subnet| canonical::write_address(&mut buffer, format_args!("{subnet}/64")));
+        let client = self.ipv6().map(|address| canonical::write_client(&mut buffer, address));
         let mut parts = SmallVec::<[_; 8]>::new();
         for attribute in per {
-            match subnet.filter(|_| attribute.form == Form::Ip).or_else(|| self.value(attribute.id))
+            match client.filter(|_| attribute.form == Form::Ip).or_else(|| self.value(attribute.id))
             {
                 Some(part) => parts.push(part),
                 None => return Key::MISSING,
@@ -158,11 +190,10 @@ impl<'v> Request<'v> {
         Key::join(&parts)
     }
 
-    /// One IPv6 subscriber holds a whole /64.
     #[inline]
-    fn subnet(&self) -> Option<Ipv6Addr> {
+    fn ipv6(&self) -> Option<Ipv6Addr> {
         match self.address {
-            Some(IpAddr::V6(address)) => Some(Ipv6Addr::from_bits(address.to_bits() >> 64 << 64)),
+            Some(IpAddr::V6(address)) => Some(address),
             _ => None,
         }
     }

@@ -2,7 +2,7 @@
 
 use super::shape::Algorithm;
 use crate::Mode;
-use crate::rules::{OnFailure, Scope, Unit};
+use crate::rules::{Count, OnFailure, Scope, Unit};
 
 pub struct Field {
     pub name: &'static str,
@@ -13,6 +13,7 @@ pub struct Field {
 
 pub enum Kind {
     Text,
+    Flag,
     Whole,
     Factor,
     Share,
@@ -53,6 +54,14 @@ impl Word for Unit {
     const WORDS: &[(&str, Self)] = &[("cost", Self::Cost), ("requests", Self::Requests)];
 }
 
+impl Word for bool {
+    const WORDS: &[(&str, Self)] = &[("true", true), ("false", false)];
+}
+
+impl Word for Count {
+    const WORDS: &[(&str, Self)] = &[("all", Self::All), ("errors", Self::Errors)];
+}
+
 impl Word for Mode {
     const WORDS: &[(&str, Self)] = &[("enforce", Self::Enforce), ("shadow", Self::Shadow)];
 }
@@ -75,7 +84,11 @@ const fn required(name: &'static str, kind: Kind, about: &'static str) -> Field 
 }
 
 pub const FILE: &[Field] = &[
-    optional("attributes", Kind::Named(SOURCE), "Where an HTTP request carries each attribute."),
+    optional(
+        "attributes",
+        Kind::Named(ATTRIBUTE),
+        "Where each attribute comes from, and how it is treated.",
+    ),
     required(
         "rules",
         Kind::List(RULE),
@@ -84,11 +97,20 @@ pub const FILE: &[Field] = &[
     optional("$schema", Kind::Text, "Tells an editor where the schema is."),
 ];
 
-pub const SOURCE: &[Field] = &[
+pub const ATTRIBUTE: &[Field] = &[
     optional("header", Kind::Text, "A header. It is only as trustworthy as whatever sets it."),
     optional("query", Kind::Text, "A query parameter."),
     optional("cookie", Kind::Text, "A cookie."),
     optional("path_segment", Kind::Whole, "A segment of the path, counted from 1."),
+    optional("table", Kind::Text, "A table. Its value outranks one that the caller sends."),
+    optional("by", Kind::Text, "The attribute whose values are the table's keys."),
+    optional("default", Kind::Text, "The value where the table has no row. Default: none."),
+    optional(
+        "secret",
+        Kind::Flag,
+        "Whether values are shown, stored and sent only as a hash. Default: by name, source and value.",
+    ),
+    optional("ignore_case", Kind::Flag, "Lower-cases values, in rules and requests."),
 ];
 
 pub const RULE: &[Field] = &[
@@ -137,10 +159,34 @@ pub const RULE: &[Field] = &[
         "What to do while the store is unreachable. Default: local.",
     ),
     optional(
+        "outage_share",
+        Kind::Share,
+        "How much of a slow limit the nodes may admit without the store. Default: 10%.",
+    ),
+    optional(
+        "count",
+        Kind::Word(Count::words),
+        "With errors, a request whose ticket ends ok is handed back. Default: all.",
+    ),
+    optional("reset_on_success", Kind::Flag, "Under `count: errors`, a success clears the key."),
+    optional("lock_for", Kind::Duration, "How long a key is denied once it reaches the limit."),
+    optional(
+        "usage",
+        Kind::Switch(USAGE),
+        "Keeps each key's total for each of the last 13 periods.",
+    ),
+    optional(
+        "priorities",
+        Kind::OneOrMany(&Kind::Condition),
+        "Who is served first under overload, highest first. What fits none comes last.",
+    ),
+    optional("fair", Kind::Section(FAIR), "Shares the limit out fairly under overload."),
+    optional(
         "per_client",
         Kind::Text,
         "Multiplies the limit by the Sentinel clients connected in this namespace.",
     ),
+    optional("per_client_divisor", Kind::Whole, "Divides that number of clients. Default: 1."),
     optional("warm_up", Kind::Switch(WARM_UP), "Holds a cold bucket below its limit."),
     optional("breaker", Kind::Switch(BREAKER), "Stops calls to a slow or failing backend."),
     optional("adaptive", Kind::Section(ADAPTIVE), "Moves the limit with the backend's health."),
@@ -152,10 +198,50 @@ pub const RULE: &[Field] = &[
 ];
 
 pub const OVERRIDE: &[Field] = &[
-    required("when", Kind::Condition, "The requests that get this limit."),
-    required("limit", Kind::Limit, "Replaces the rule's limit. A window keeps its period."),
+    optional("when", Kind::Condition, "The requests that get this limit. Default: all."),
+    required("limit", Kind::Limit, "Replaces the rule's limit."),
     optional("burst", Kind::Whole, "Replaces the rule's burst. Default: this limit's N."),
+    optional("from", Kind::Instant, "When the override starts, such as 2030-11-11T00:00:00+08:00."),
     optional("until", Kind::Instant, "When the override ends, such as 2030-11-12T00:00:00+08:00."),
+    optional("during", Kind::Section(DURING), "The times of the week at which it applies."),
+];
+
+pub const DURING: &[Field] = &[
+    optional(
+        "days",
+        Kind::OneOrMany(&Kind::Text),
+        "The days on which the hours start, such as mon-fri. Default: all.",
+    ),
+    optional(
+        "hours",
+        Kind::OneOrMany(&Kind::Text),
+        "Such as 09:00-18:00, without the end. They may cross midnight. Default: all.",
+    ),
+    optional("time_zone", Kind::Text, "An IANA zone. Default: the rule's, or UTC."),
+];
+
+pub const USAGE: &[Field] = &[optional(
+    "notify_at",
+    Kind::OneOrMany(&Kind::Share),
+    "Shares of a key's limit at which an event is posted, such as [80%, 100%].",
+)];
+
+pub const FAIR: &[Field] = &[
+    required(
+        "per",
+        Kind::OneOrMany(&Kind::Text),
+        "The attributes that tell apart those who share the limit.",
+    ),
+    optional(
+        "weights",
+        Kind::List(WEIGHT),
+        "The first that fits gives a key's weight. Default: 1.",
+    ),
+];
+
+pub const WEIGHT: &[Field] = &[
+    required("when", Kind::Condition, "The requests that have this weight."),
+    required("weight", Kind::Whole, "How many shares a key gets."),
 ];
 
 pub const WARM_UP: &[Field] = &[
@@ -175,6 +261,7 @@ pub const BREAKER: &[Field] = &[
         Kind::Share,
         "The share of failed calls that opens the breaker. Default: 50%.",
     ),
+    optional("error_count", Kind::Whole, "The number of failed calls that opens the breaker."),
     optional("min_calls", Kind::Whole, "Fewer calls in a window never open it. Default: 5."),
     optional("window", Kind::Duration, "How far back it looks. Default: 1s."),
     optional("open_for", Kind::Duration, "How long it stays open before it probes. Default: 10s."),

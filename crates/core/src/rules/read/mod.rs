@@ -1,28 +1,34 @@
 //! Checks a rules file into [`Rules`].
 
+mod attributes;
 pub(super) mod grammar;
 mod protections;
+mod schedule;
 mod section;
+mod selector;
 mod shape;
 
 use std::collections::HashMap;
 
 pub(super) use shape::Shape;
 
-use self::section::Section;
+use self::section::{Section, checked_name};
 use self::shape::Algorithm;
-use super::canonical::Form;
+use super::attributes::{Declarations, TableLookup};
 use super::error::{Place, Quoted};
-use super::matching::{Attribute, Condition, Indexed, Names, Pattern, Test};
-use super::selector::{Allowance, Override, Selector, Shortcut};
+use super::matching::{Indexed, Names};
+use super::selector::Selector;
+use super::table::Tables;
 use super::units::{self, Limit};
-use super::yaml::{self, Entry, Node};
-use super::{Rule, Rules, RulesError, Source};
-use crate::{Micros, Quota, Timestamp};
+use super::yaml::{self, Node};
+use super::{Count, Metering, OnFailure, Rule, Rules, RulesError, Scope, Threshold};
+use crate::{Micros, Quota};
 
-/// Of a rule, an attribute or a namespace. A rule's name travels in keys, tickets and headers.
-const NAME_BYTES_MAX: usize = 255;
 const HOLD_DEFAULT: Micros = Micros::from_secs(30);
+/// Thirteen shorter periods would not last until somebody read them.
+const METERED_PERIOD_MIN: Micros = Micros::from_secs(3600);
+const DIVISOR_MAX: u64 = 1_000_000;
+const THRESHOLDS_MAX: usize = 16;
 
 pub(super) fn rules(text: &str) -> Result<Rules, RulesError> {
     let document = yaml::parse(text)?;
@@ -33,11 +39,12 @@ pub(super) fn rules(text: &str) -> Result<Rules, RulesError> {
         return Err(document.place.error("expected a mapping with a `rules:` list"));
     }
     let file = Section::new(&document, grammar::FILE)?;
-    let sources = file
-        .read("attributes", |node| node.map()?.iter().map(source).collect())?
-        .unwrap_or_default();
+    let (declarations, sources) = file.read("attributes", attributes::block)?.unwrap_or_default();
 
-    let (mut list, mut selectors, mut names) = (Vec::new(), Vec::new(), Names::default());
+    let mut names = Names::new(
+        declarations.0.keys().map(|name| (name.clone(), declarations.form(name.as_bytes()))),
+    );
+    let (mut list, mut selectors, mut places) = (Vec::new(), Vec::new(), Vec::new());
     let mut lines = HashMap::new();
     for (number, node) in (1..).zip(file.require("rules", Node::list)?) {
         let within_rule = |error: RulesError| match node.get("name").map(Node::text) {
@@ -53,8 +60,34 @@ pub(super) fn rules(text: &str) -> Result<Rules, RulesError> {
         }
         list.push(rule);
         selectors.push(selector);
+        places.push(node.place);
     }
-    Ok(Rules { text: text.into(), list, selectors: Indexed::new(selectors), names, sources })
+    let lookups = lookups(&declarations, &mut names);
+    let is_sent = |name: &&String| declarations.0.get(*name).is_none_or(|own| own.table.is_none());
+    let mut rules = Rules {
+        text: text.into(),
+        list,
+        places,
+        selectors: Indexed::new(selectors),
+        used_attributes: names.list().iter().filter(is_sent).cloned().collect(),
+        names,
+        lookups,
+        declarations,
+        sources,
+        tables: Tables::default(),
+    };
+    rules.attach(&Tables::default());
+    Ok(rules)
+}
+
+/// A table is looked up only if some rule reads its attribute.
+fn lookups(declarations: &Declarations, names: &mut Names) -> Vec<TableLookup> {
+    let lookups = declarations.tables().filter_map(|(name, from)| {
+        let attribute = names.find(name.as_bytes())?;
+        let by = names.add(&from.by);
+        Some(TableLookup { attribute, by, from: from.clone(), rows: Default::default() })
+    });
+    lookups.collect()
 }
 
 fn rule(node: &Node, names: &mut Names) -> Result<(Rule, Selector), RulesError> {
@@ -69,24 +102,56 @@ fn rule(node: &Node, names: &mut Names) -> Result<(Rule, Selector), RulesError> 
         }
         None => (None, Quota::Unlimited),
     };
-    let rule = Rule {
+    let mut rule = Rule {
         name,
-        per: section.read("per", per)?.unwrap_or_default(),
+        per: section.read("per", selector::per)?.unwrap_or_default(),
         quota,
         unit: section.word("unit")?.unwrap_or_default(),
         mode: section.word("mode")?.unwrap_or_default(),
         scope: section.word("scope")?.unwrap_or_default(),
         on_failure: section.word("on_failure")?.unwrap_or_default(),
+        outage_share: section
+            .parse("outage_share", units::share_or_none)?
+            .unwrap_or(Rule::OUTAGE_SHARE_DEFAULT),
         hold,
+        count: section.word("count")?.unwrap_or_default(),
+        reset_on_success: section.word("reset_on_success")?.unwrap_or(false),
+        lock_for: section.parse("lock_for", units::positive_duration)?,
+        usage: section.read("usage", |node| metering(node, shape.as_ref()))?.flatten(),
+        priorities: Vec::new(),
+        fair: None,
         per_client: section.parse("per_client", checked_name)?,
+        per_client_divisor: section
+            .parse("per_client_divisor", |text| units::whole(text, 1..=DIVISOR_MAX))?
+            .unwrap_or(1),
         warm_up: section.read("warm_up", protections::warm_up)?.flatten(),
         breaker: section.read("breaker", protections::breaker)?.flatten(),
         adaptive: section.read("adaptive", |node| protections::adaptive(node, &quota))?,
         anomaly: section.read("anomaly", protections::anomaly)?.flatten(),
     };
     refuse_idle_settings(section, &rule, shape.as_ref().map(|shape| shape.algorithm))?;
-    let selector = selector(section, &rule, shape, names)?;
+    let selector = selector::selector(section, &mut rule, shape, names)?;
     Ok((rule, selector))
+}
+
+fn metering(node: &Node, shape: Option<&Shape>) -> Result<Option<Metering>, RulesError> {
+    let Some(section) = Section::switch(node, grammar::USAGE)? else { return Ok(None) };
+    let span = shape.and_then(Shape::own_span).filter(|span| span.length() >= METERED_PERIOD_MIN);
+    let span = span.ok_or_else(|| {
+        node.place.error("needs `algorithm: fixed-window` and a `limit` for an hour or more")
+    })?;
+    let threshold = |node: &Node| node.parse(units::millionths).map(Threshold);
+    let notify_at =
+        section.read("notify_at", |node| node.one_or_many().iter().map(threshold).collect());
+    let mut notify_at: Vec<_> = notify_at?.unwrap_or_default();
+    notify_at.sort();
+    notify_at.dedup();
+    if notify_at.len() > THRESHOLDS_MAX {
+        return Err(
+            section.error("notify_at", format_args!("takes at most {THRESHOLDS_MAX} shares"))
+        );
+    }
+    Ok(Some(Metering { span, notify_at }))
 }
 
 fn refuse_idle_settings(
@@ -94,6 +159,8 @@ fn refuse_idle_settings(
     rule: &Rule,
     algorithm: Option<Algorithm>,
 ) -> Result<(), RulesError> {
+    use Algorithm::{Concurrency, FixedWindow, SlidingWindow, TokenBucket};
+
     if algorithm.is_none() {
         if rule.breaker.is_none() {
             return Err(section
@@ -107,161 +174,44 @@ fn refuse_idle_settings(
             "time_zone",
             "overrides",
             "per_client",
+            "outage_share",
+            "lock_for",
         ] {
             section.forbid(field, "needs a `limit`")?;
         }
     }
-    let is_concurrency = algorithm == Some(Algorithm::Concurrency);
+    if rule.per_client.is_none() {
+        section.forbid("per_client_divisor", "needs `per_client`")?;
+    }
+    let is_concurrency = algorithm == Some(Concurrency);
     if rule.warm_up.is_some() && (algorithm.is_none() || is_concurrency) {
         return Err(section.error("warm_up", "needs a `limit` with a period, such as 5000/s"));
     }
     if rule.anomaly.is_some() && rule.per.is_empty() {
         return Err(section.error("anomaly", "needs `per`, since it compares keys"));
     }
+    if rule.on_failure != OnFailure::Local || rule.scope != Scope::Fleet {
+        section.forbid("outage_share", "needs `on_failure: local` and `scope: fleet`")?;
+    }
+    if !matches!(algorithm, Some(TokenBucket | SlidingWindow)) {
+        for field in ["priorities", "fair"] {
+            section.forbid(field, "needs a token bucket or a sliding window")?;
+        }
+    }
+    if rule.count == Count::Errors {
+        if !matches!(algorithm, Some(TokenBucket | SlidingWindow | FixedWindow)) {
+            return Err(section.error("count", "`errors` needs a token bucket or a window"));
+        }
+        return Ok(());
+    }
+    if rule.reset_on_success {
+        return Err(section.error("reset_on_success", "needs `count: errors`"));
+    }
     if !is_concurrency && rule.breaker.is_none() && rule.adaptive.is_none() {
         section.forbid(
             "hold",
-            "needs a rule with tickets: `algorithm: concurrency`, `breaker` or `adaptive`",
+            "needs a rule with tickets: `algorithm: concurrency`, `breaker`, `adaptive` or `count: errors`",
         )?;
     }
     Ok(())
-}
-
-fn selector(
-    section: Section<'_>,
-    rule: &Rule,
-    shape: Option<Shape>,
-    names: &mut Names,
-) -> Result<Selector, RulesError> {
-    let matches = section.read("match", |node| condition(node, names))?.unwrap_or_default();
-    let unless = section.read("unless", |node| {
-        // An empty condition would fit every request; as an `unless` it leaves none out.
-        let conditions = node.one_or_many().iter().map(|node| condition(node, names));
-        conditions
-            .filter(|read| !read.as_ref().is_ok_and(|condition| condition.0.is_empty()))
-            .collect()
-    })?;
-    let per: Vec<_> = rule.per.iter().map(|name| names.add(name)).collect();
-    let overrides = match &shape {
-        Some(shape) => section.read("overrides", |node| {
-            node.list()?.iter().map(|node| one_override(node, shape, names)).collect()
-        })?,
-        None => None,
-    };
-    let overrides: Vec<_> = overrides.unwrap_or_default();
-    let shortcut = match per[..] {
-        [] if overrides.is_empty() => Shortcut::SharedKey,
-        [Attribute { form: Form::Text, .. }] if overrides.is_empty() => Shortcut::ValueIsKey,
-        _ => Shortcut::None,
-    };
-    Ok(Selector {
-        matches,
-        unless: Indexed::new(unless.unwrap_or_default()),
-        per,
-        quota: rule.quota,
-        overrides: Indexed::new(overrides),
-        temporary: Default::default(),
-        shape,
-        shortcut,
-    })
-}
-
-fn one_override(node: &Node, shape: &Shape, names: &mut Names) -> Result<Override, RulesError> {
-    let section = Section::new(node, grammar::OVERRIDE)?;
-    let when = section.require("when", |node| condition(node, names))?;
-    let limit = section.require("limit", |node| node.parse(Limit::parse))?;
-    let allowance = Allowance {
-        quota: shape.read_quota(section, &limit)?,
-        until: section.parse("until", instant)?,
-    };
-    Ok(Override { when, allowance })
-}
-
-fn condition(node: &Node, names: &mut Names) -> Result<Condition, RulesError> {
-    let test = |entry: &Entry| {
-        let attribute =
-            names.add(&checked_name(&entry.name).map_err(|cause| entry.place.error(cause))?);
-        let patterns = entry
-            .node
-            .one_or_many()
-            .iter()
-            .map(|value| value.parse(|text| Pattern::parse(attribute, text)));
-        match patterns.collect::<Result<Vec<_>, _>>() {
-            Ok(patterns) if patterns.is_empty() => {
-                Err(entry.node.place.error("an empty list fits nothing"))
-            }
-            read => read.map(Test::new),
-        }
-        .map_err(|error| error.within(&entry.name))
-    };
-    node.map()?.iter().map(test).collect::<Result<_, _>>().map(Condition)
-}
-
-fn per(node: &Node) -> Result<Vec<String>, RulesError> {
-    if node.text().is_ok_and(|text| text.contains(',')) {
-        return Err(node
-            .place
-            .error("write several attributes as a list, such as [merchant, api]"));
-    }
-    let mut per = node
-        .one_or_many()
-        .iter()
-        .map(|name| name.parse(checked_name))
-        .collect::<Result<Vec<_>, _>>()?;
-    per.sort();
-    match per.windows(2).find(|pair| pair[0] == pair[1]) {
-        Some(pair) => Err(node.place.error(format_args!("{} is listed twice", Quoted(&pair[0])))),
-        None => Ok(per),
-    }
-}
-
-fn source(entry: &Entry) -> Result<(String, Source), RulesError> {
-    let name = checked_name(&entry.name).map_err(|cause| entry.place.error(cause))?;
-    let read = || {
-        let section = Section::new(&entry.node, grammar::SOURCE)?;
-        let segment = |text: &str| units::whole(text, 1..=1000);
-        let sources = [
-            section.parse("header", header_name)?.map(Source::Header),
-            section.parse("query", checked_name)?.map(Source::Query),
-            section.parse("cookie", checked_name)?.map(Source::Cookie),
-            section
-                .parse("path_segment", segment)?
-                .map(|number| Source::PathSegment(number as usize)),
-        ];
-        let mut sources = sources.into_iter().flatten();
-        match (sources.next(), sources.next()) {
-            (Some(source), None) => Ok(source),
-            _ => Err(entry
-                .place
-                .error("needs exactly one of header, query, cookie and path_segment")),
-        }
-    };
-    let source = read().map_err(|error| error.within(&name))?;
-    Ok((name, source))
-}
-
-fn checked_name(text: &str) -> Result<String, String> {
-    if text.trim().is_empty() || text.len() > NAME_BYTES_MAX || text.contains(char::is_control) {
-        return Err(format!(
-            "{} is not a name: 1 to {NAME_BYTES_MAX} bytes without control characters",
-            Quoted(text)
-        ));
-    }
-    Ok(text.to_owned())
-}
-
-fn header_name(text: &str) -> Result<String, String> {
-    if !text.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c)) {
-        return Err(format!("{} is not a header's name, such as X-Merchant-Id", Quoted(text)));
-    }
-    checked_name(text)
-}
-
-fn instant(text: &str) -> Result<Timestamp, String> {
-    text.trim().parse::<jiff::Timestamp>().map(Timestamp::from).map_err(|_| {
-        format!(
-            "{} is not an RFC 3339 time with its offset, such as 2030-11-12T00:00:00+08:00",
-            Quoted(text)
-        )
-    })
 }

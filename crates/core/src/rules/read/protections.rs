@@ -22,15 +22,17 @@ pub fn breaker(node: &Node) -> Result<Option<Breaker>, RulesError> {
     let slow_call = section.parse("slow_call", units::positive_duration)?;
     let slow_ratio = section.parse("slow_ratio", units::share)?;
     let error_ratio = section.parse("error_ratio", units::share)?;
+    let count = |text: &str| units::whole(text, 1..=u32::MAX.into()).map(|count| count as u32);
+    let error_count = section.parse("error_count", count)?;
+    let names_errors = error_ratio.is_some() || error_count.is_some();
     let names_slow = slow_call.is_some() || slow_ratio.is_some();
     Ok(Some(Breaker {
-        slow_call: (names_slow || error_ratio.is_none())
+        slow_call: (names_slow || !names_errors)
             .then(|| slow_call.unwrap_or(Micros::from_millis(100))),
         slow_ratio: slow_ratio.unwrap_or(0.5),
-        error_ratio: error_ratio.or((!names_slow).then_some(0.5)),
-        min_calls: section
-            .parse("min_calls", |text| units::whole(text, 1..=u32::MAX.into()))?
-            .unwrap_or(5) as u32,
+        error_ratio: error_ratio.or((!names_slow && !names_errors).then_some(0.5)),
+        error_count,
+        min_calls: section.parse("min_calls", count)?.unwrap_or(5),
         window: section.parse("window", units::positive_duration)?.unwrap_or(Micros::SECOND),
         open_for: section
             .parse("open_for", units::positive_duration)?

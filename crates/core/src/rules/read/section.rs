@@ -4,6 +4,19 @@ use super::grammar::{Field, Word};
 use crate::rules::error::{Quoted, RulesError, suggestion};
 use crate::rules::yaml::Node;
 
+/// Of a rule, an attribute or a namespace. A rule's name travels in keys, tickets and headers.
+const NAME_BYTES_MAX: usize = 255;
+
+pub fn checked_name(text: &str) -> Result<String, String> {
+    if text.trim().is_empty() || text.len() > NAME_BYTES_MAX || text.contains(char::is_control) {
+        return Err(format!(
+            "{} is not a name: 1 to {NAME_BYTES_MAX} bytes without control characters",
+            Quoted(text)
+        ));
+    }
+    Ok(text.to_owned())
+}
+
 #[derive(Clone, Copy)]
 pub struct Section<'n> {
     node: &'n Node,

@@ -4,8 +4,8 @@ use super::section::Section;
 use crate::rules::error::{Quoted, RulesError};
 use crate::rules::units::{self, Duration, Limit, Period};
 use crate::{
-    Concurrency, FixedWindow, LeakyBucket, Micros, Quota, SlidingWindow, Span, TOKENS_MAX,
-    TokenBucket, Zone,
+    Concurrency, FixedWindow, LeakyBucket, Micros, Quota, RuleName, SlidingWindow, Span,
+    TOKENS_MAX, TokenBucket, Zone,
 };
 
 const MAX_WAIT_DEFAULT: Micros = Micros::from_millis(500);
@@ -25,9 +25,9 @@ pub(in crate::rules) struct Shape {
     pub(super) algorithm: Algorithm,
     max_wait: Micros,
     sub_windows: u32,
-    zone: Zone,
+    pub(super) zone: Zone,
     hold: Micros,
-    /// The period of the rule's own limit, which a window's overrides keep.
+    /// The period of the rule's own limit.
     period: Option<Period>,
 }
 
@@ -43,20 +43,14 @@ impl Shape {
                 rule.forbid(field, cause)?;
             }
         }
-        let period = match *limit {
-            Limit::Count(count, period) if !count.is_zero() => period,
-            _ => None,
-        };
-        if period.is_some_and(|period| period.days().or(period.months()).is_none()) {
+        let period = limit.period();
+        let is_zero = matches!(limit, Limit::Count(count, _) if count.is_zero());
+        let is_calendar = period.is_none_or(|period| period.days().or(period.months()).is_some());
+        if !is_calendar && !is_zero && !rule.has("overrides") {
             rule.forbid("time_zone", "aligns only days and months, such as 1000/day")?;
         }
         let sub_windows =
             |text: &str| units::whole(text, 1..=SlidingWindow::SUB_WINDOWS_MAX.into());
-        let zone = |name: &str| {
-            Zone::named(name).ok_or_else(|| {
-                format!("{} is not an IANA zone such as Asia/Shanghai", Quoted(name))
-            })
-        };
         Ok(Self {
             algorithm,
             max_wait: rule.parse("max_wait", units::parse_duration)?.unwrap_or(MAX_WAIT_DEFAULT),
@@ -124,14 +118,33 @@ impl Shape {
         })
     }
 
-    fn window(&self, period: Option<Period>) -> Result<Period, String> {
-        match (self.period, period) {
-            (Some(own), Some(other)) if own.length != other.length => Err(format!(
-                "a window keeps the rule's period; write N/{}",
-                Duration(own.length).as_period()
-            )),
-            (own, other) => Ok(own.or(other).ok_or(NEEDS_PERIOD)?),
+    /// The bucket that a limit counts in under the rule `name`. Usage cannot move between periods
+    /// without being handed back or lost, so each period has a bucket, which its tiers share. So has
+    /// each `route`: the digest of a condition that picks some of a key's requests.
+    pub fn bucket(&self, name: RuleName, limit: &Limit, route: Option<u64>) -> RuleName {
+        if !matches!(limit, Limit::Count(count, _) if !count.is_zero()) {
+            return name;
         }
+        let length = limit.period().map(|period| period.length);
+        match (route, length.map(|length| Duration(length).as_period())) {
+            (Some(route), Some(period)) => name.variant(&format!("{route:016x}-{period}")),
+            (Some(route), None) => name.variant(&format!("{route:016x}")),
+            (None, Some(period)) if length != self.period.map(|own| own.length) => {
+                name.variant(&period)
+            }
+            (None, _) => name,
+        }
+    }
+
+    /// The windows of the rule's own limit, if they are fixed.
+    pub(super) fn own_span(&self) -> Option<Span> {
+        self.period.filter(|_| self.algorithm == Algorithm::FixedWindow).map(|own| self.span(own))
+    }
+
+    /// Limits that share the rule's bucket share its windows too: `24h` under `day` is that day.
+    fn window(&self, period: Option<Period>) -> Result<Period, String> {
+        let period = period.ok_or(NEEDS_PERIOD)?;
+        Ok(self.period.filter(|own| own.length == period.length).unwrap_or(period))
     }
 
     fn span(&self, period: Period) -> Span {
@@ -141,6 +154,11 @@ impl Shape {
             _ => Span::Every(period.length),
         }
     }
+}
+
+pub(super) fn zone(name: &str) -> Result<Zone, String> {
+    Zone::named(name)
+        .ok_or_else(|| format!("{} is not an IANA zone such as Asia/Shanghai", Quoted(name)))
 }
 
 const NEEDS_PERIOD: &str =

@@ -1,9 +1,14 @@
 mod canonical;
 mod index;
+mod input;
+mod overrides;
 mod reading;
+mod secrets;
 mod selecting;
+mod sets;
+mod tables;
 
-use super::Rules;
+use super::{Rules, Selected};
 use crate::Timestamp;
 
 /// The attributes in `name=value name=value`.
@@ -25,11 +30,26 @@ fn buckets_at(rules: &Rules, request: &str, now: Timestamp) -> Vec<String> {
         buckets.push(format!(
             "{} [{}] {}",
             rules.list()[selected.index].name,
-            selected.key,
+            rules.show_key(selected.index, &selected.key),
             selected.quota
         ));
     });
     buckets
+}
+
+/// What the first rule makes of a request.
+fn first<'r, 'v>(rules: &'r Rules, request: &'v str, now: Timestamp) -> Selected<'r, 'v> {
+    rules.select_rule(0, attributes(request), now)
+}
+
+fn time(text: &str) -> Timestamp {
+    text.parse::<jiff::Timestamp>().unwrap().into()
+}
+
+/// A file with this `attributes` block and one rule, `r`, with these fields.
+fn declaring(attributes: &str, fields: &str) -> Rules {
+    Rules::parse(&format!("attributes: {{ {attributes} }}\nrules: [{{ name: r, {fields} }}]"))
+        .unwrap()
 }
 
 /// A file of one rule, `r`, with these fields.

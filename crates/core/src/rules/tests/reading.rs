@@ -1,6 +1,6 @@
 use super::{buckets, one_rule};
 use crate::rules::{RuleBuilder, Rules, Source, schema};
-use crate::{Micros, Rate};
+use crate::{Micros, Rate, Span, Zone};
 
 const FILE: &str = "\
 attributes:
@@ -95,9 +95,33 @@ fn a_bad_rule_is_refused_with_its_field_and_cause() {
             "until: `2030-01-01` is not an RFC 3339",
         ),
         (
-            "limit: 1/s, algorithm: fixed-window, overrides: [{ when: {}, limit: 2/h }]",
-            "period; write N/s",
+            "limit: 1/s, overrides: [{ from: 2031-01-01T00:00:00Z, until: 2030-01-01T00:00:00Z, limit: 2/s }]",
+            "until: must be later",
         ),
+        ("limit: 1/s, overrides: [{ during: {}, limit: 2/s }]", "during: needs `days`, `hours`"),
+        ("limit: 1/s, overrides: [{ during: { days: mo }, limit: 2/s }]", "days: `mo` is not"),
+        (
+            "limit: 1/s, overrides: [{ during: { hours: 9-18 }, limit: 2/s }]",
+            "hours: `9-18` is not",
+        ),
+        ("limit: 1/s, overrides: [{ during: { hours: '24:00-01:00' }, limit: 2/s }]", "hours: "),
+        ("limit: 1/s, outage_share: 10", "outage_share: `10` is not a share"),
+        ("limit: 1/s, outage_share: 5%, on_failure: deny", "outage_share: needs `on_failure"),
+        ("limit: 1, algorithm: concurrency, count: errors", "count: `errors` needs"),
+        ("limit: 1/s, reset_on_success: true", "reset_on_success: needs `count: errors`"),
+        ("limit: 1/s, lock_for: 0", "lock_for: must be longer"),
+        ("breaker: true, lock_for: 1s", "lock_for: needs a `limit`"),
+        ("limit: 1/day, usage: true", "usage: needs `algorithm: fixed-window`"),
+        ("limit: 1/59min, algorithm: fixed-window, usage: true", "for an hour or more"),
+        ("limit: 1/h, algorithm: fixed-window, usage: { notify_at: 8 }", "notify_at: `8` is not"),
+        (
+            "limit: 1/s, algorithm: fixed-window, priorities: [{ a: 1 }]",
+            "priorities: needs a token",
+        ),
+        ("limit: 1/s, priorities: []", "priorities: needs 1 to 15"),
+        ("limit: 1/s, per: a, fair: { per: a }", "fair: per: needs an attribute that is not"),
+        ("limit: 1/s, fair: { per: a, weights: [{ when: {}, weight: 0 }] }", "weight: `0` is not"),
+        ("limit: 1/s, per_client_divisor: 2", "per_client_divisor: needs `per_client`"),
         ("limit: 1/s, anomaly: true", "anomaly: needs `per`"),
         (
             "limit: 1/s, warm_up: { cold_factor: 1 }",
@@ -149,6 +173,18 @@ fn a_bad_document_is_refused_with_its_place() {
         (
             "attributes: { a: { header: X, query: x } }\nrules: []",
             "attributes: a: needs exactly one of",
+        ),
+        ("attributes: { a: { header: X, table: t, by: b } }\nrules: []", "a: needs exactly one of"),
+        ("attributes: { a: { table: t } }\nrules: []", "a: by: is missing"),
+        ("attributes: { a: { header: X, default: x } }\nrules: []", "default: needs a `table`"),
+        ("attributes: { a: { table: t, by: a } }\nrules: []", "by: `a` comes from a table itself"),
+        (
+            "attributes: { a: { table: t, by: x }, b: { table: t, by: host } }\nrules: []",
+            "spelled another way",
+        ),
+        (
+            "attributes: { a: { secret: yes } }\nrules: []",
+            "secret: `yes` is not one of true, false",
         ),
     ] {
         let error = Rules::parse(text).unwrap_err().to_string();
@@ -225,6 +261,16 @@ fn protections_have_defaults_and_a_breaker_watches_what_it_names() {
             "stops calls for 10s when, of 5 or more in 1s, 50% take over 2s",
         ),
         ("breaker: { error_ratio: 0.07 }", "stops calls for 10s when, of 5 or more in 1s, 7% fail"),
+        ("breaker: { error_count: 3 }", "stops calls for 10s when, of 5 or more in 1s, 3 fail"),
+        ("outage_share: 0%", "admits 0% while the store is down"),
+        (
+            "count: errors, reset_on_success: true, hold: 5s, lock_for: 15min",
+            "counts only errors; a success clears the key; locks a key out for 15min",
+        ),
+        (
+            "priorities: [{ a: 1 }, { b: 2 }], fair: { per: m, weights: [{ when: { b: 2 }, weight: 3 }] }",
+            "serves first where a is 1, then where b is 2; gives a fair share to each m; weight 3 when b is 2",
+        ),
         ("warm_up: { cold_factor: 2.5 }", "starts 2.5 times slower and warms up over 30s"),
         (
             "adaptive: { min: 1/s, max: 9/s }",
@@ -239,6 +285,18 @@ fn protections_have_defaults_and_a_breaker_watches_what_it_names() {
             format!("1/s, burst 1, for each u, on all requests; {words}")
         );
     }
+}
+
+#[test]
+fn usage_thresholds_are_exact_and_sorted() {
+    let fields =
+        "limit: 9/month, algorithm: fixed-window, usage: { notify_at: [100%, 0.07, 120%, 7%] }";
+    let rules = one_rule(fields).unwrap();
+    let usage = rules.list()[0].usage.as_ref().unwrap();
+    assert_eq!(usage.span, Span::Months(1, Zone::UTC));
+    let tokens: Vec<_> = usage.notify_at.iter().map(|at| (at.of(100), at.of(101))).collect();
+    assert_eq!(tokens, [(7, 8), (100, 101), (120, 122)]);
+    assert!(rules.describe(0).ends_with("keeps usage and notifies at 7%, 100%, 120%"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
-use super::{attributes, buckets, buckets_at, one_rule};
+use super::{attributes, buckets, buckets_at, declaring, first, one_rule};
 use crate::rules::Rules;
-use crate::{Key, Micros, Quota, Timestamp};
+use crate::{Key, Timestamp};
 
 #[track_caller]
 fn assert_fits(condition: &str, fitting: &[&str], others: &[&str]) {
@@ -85,13 +85,20 @@ fn keys_cannot_be_dodged() {
     assert_eq!(key("[]", "a=1"), Key::SHARED);
     assert_ne!(key("[a, b]", "a=aa b=b"), key("[a, b]", "a=a b=ab"));
     assert_eq!(key("[a, b]", "a=1 b=2"), key("[b, a]", "b=2 a=1"));
-    assert_eq!(key("ip", "ip=2001:db8:1:1:ffff::9").to_string(), "2001:db8:1:1::/64");
+    assert_eq!(key("ip", "ip=2001:db8:1:1:ffff::9"), Key::of(b"2001:db8:1:1::/64"));
     assert_eq!(key("ip", "ip=2001:db8:1:1::/64"), key("ip", "ip=2001:db8:1:1::1"));
     assert_eq!(
-        key("[ip, path]", "ip=2001:db8:1:2::1 path=/%61").to_string(),
-        "2001:db8:1:2::/64, /a"
+        key("[ip, path]", "ip=2001:db8:1:2::1 path=/%61"),
+        Key::join(&[b"2001:db8:1:2::/64", b"/a"])
     );
-    assert_eq!(key("ip", "ip=::ffff:192.0.2.1").to_string(), "192.0.2.1");
+    assert_eq!(key("ip", "ip=::ffff:192.0.2.1"), Key::of(b"192.0.2.1"));
+}
+
+#[test]
+fn clients_behind_a_translator_have_their_own_keys() {
+    assert_eq!(key("ip", "ip=64:ff9b::192.0.2.1"), key("ip", "ip=192.0.2.1"));
+    assert_eq!(key("[ip, a]", "ip=64:ff9b::c000:202 a=1"), key("[ip, a]", "ip=192.0.2.2 a=1"));
+    assert_ne!(key("ip", "ip=64:ff9b:1::192.0.2.1"), key("ip", "ip=64:ff9b:1::192.0.2.2"));
 }
 
 #[test]
@@ -118,40 +125,62 @@ fn the_first_override_that_fits_and_has_not_ended_wins() {
 fn one_value_selects_what_a_request_with_it_would() {
     let overrides =
         "overrides: [{ when: { a: vip }, limit: 9/s }, { when: { other: '*' }, limit: 8/s }]";
-    for (name, fields) in [
-        ("a", "per: a"),
-        ("a", "per: []"),
-        ("a", "per: [a, b]"),
-        ("ip", "per: ip"),
-        ("path", "per: path"),
-    ] {
+    for (name, fields) in
+        [("a", "per: a"), ("a", "per: []"), ("ip", "per: ip"), ("path", "per: path")]
+    {
         for fields in [fields.to_owned(), format!("{fields}, {overrides}")] {
             let rules = one_rule(&format!("limit: 1/s, {fields}")).unwrap();
             for value in [&b"x"[..], b"", b"\xff\x01", b"2001:db8::1", b"//x"] {
                 let expected =
                     rules.select_rule(0, [(name.as_bytes(), value)].into_iter(), Timestamp::EPOCH);
-                assert_eq!(rules.select_one(0, value, Timestamp::EPOCH), expected, "{fields}");
+                assert_eq!(
+                    rules.try_select_one(0, value, Timestamp::EPOCH),
+                    Ok(expected),
+                    "{fields}"
+                );
             }
         }
     }
     let rules = one_rule(&format!("limit: 1/s, match: {{ b: 1 }}, per: a, {overrides}")).unwrap();
-    assert_eq!(rules.select_one(0, b"vip", Timestamp::EPOCH).quota.limit(), Some(9));
+    assert_eq!(rules.try_select_one(0, b"vip", Timestamp::EPOCH).unwrap().quota.limit(), Some(9));
 }
 
 #[test]
-fn a_temporary_limit_outranks_overrides_for_one_key_until_it_ends() {
-    for overrides in ["[]", "[{ when: { a: x }, limit: 1/s }]"] {
-        let mut rules = one_rule(&format!("limit: 1/s, per: a, overrides: {overrides}")).unwrap();
-        let until = Timestamp::EPOCH + Micros::SECOND;
-        assert_eq!(
-            rules.set_temporary_limit(0, &Key::of(b"x"), "0/s", None, until),
-            Ok(Quota::Blocked)
-        );
-        assert_eq!(buckets(&rules, "a=x"), ["r [x] blocked"]);
-        assert_eq!(*rules.select_one(0, b"x", Timestamp::EPOCH).quota, Quota::Blocked);
-        assert_eq!(buckets(&rules, "a=y"), ["r [y] 1/s, burst 1"]);
-        assert_eq!(buckets_at(&rules, "a=x", until), ["r [x] 1/s, burst 1"]);
+fn ignore_case_lowers_rules_and_requests() {
+    let rules = declaring(
+        "path: { ignore_case: true }, user: { ignore_case: true }",
+        "limit: 1/s, per: [path, user], match: { path: [/Login, /Étage/*] }, unless: { user: ROOT }",
+    );
+    for request in ["path=/login user=ann", "path=//%4COGIN/ user=Ann"] {
+        assert_eq!(buckets(&rules, request), ["r [/login, ann] 1/s, burst 1"]);
     }
+    assert_eq!(buckets(&rules, "path=/%C3%89TAGE/A user=ÖZ"), ["r [/étage/a, öz] 1/s, burst 1"]);
+    assert!(buckets(&rules, "path=/login user=rOOt").is_empty());
+    assert!(rules.attributes().is_empty());
+
+    let rules = declaring("user: { ignore_case: true }", "limit: 1/s, per: user");
+    let key = |value: &'static str| {
+        rules.try_select_one(0, value.as_bytes(), Timestamp::EPOCH).unwrap().key
+    };
+    assert_eq!(key("ΟΔΟΣ"), key("οδος"));
+    assert_eq!(key("Ann").as_bytes(), b"ann");
+}
+
+#[test]
+fn a_request_has_a_priority_a_fair_key_and_a_weight() {
+    let rules = one_rule(
+        "limit: 9/s, priorities: [{ api: checkout }, { plan: gold }],
+         fair: { per: merchant, weights: [{ when: { plan: gold }, weight: 3 }] }",
+    );
+    let rules = rules.unwrap();
+    let flow = |request| first(&rules, request, Timestamp::EPOCH).flow.unwrap();
+    let standing = |request| (flow(request).priority, flow(request).weight);
+    assert_eq!(standing("api=checkout plan=gold"), (0, 3));
+    assert_eq!(standing("api=browse plan=gold"), (1, 3));
+    assert_eq!(standing("api=browse"), (2, 1));
+    assert_eq!(flow("merchant=a api=checkout").key, flow("merchant=a").key);
+    assert_ne!(flow("merchant=a").key, flow("merchant=b").key);
+    assert_eq!(first(&one_rule("limit: 9/s").unwrap(), "", Timestamp::EPOCH).flow, None);
 }
 
 #[test]

@@ -5,8 +5,9 @@ mod write;
 
 use std::sync::Arc;
 
-pub use parse::{TEXT_BYTES_MAX, parse};
+pub use parse::{TEXT_BYTES_MAX, parse, parse_all};
 pub use write::scalar;
+pub(super) use write::write_attributes;
 pub use write::{write_document, write_rule};
 
 use super::error::{Place, Quoted, RulesError};

@@ -16,6 +16,17 @@ const DEPTH_MAX: usize = 64;
 
 /// The one document in `text`; `None` if there is nothing but blanks and comments.
 pub fn parse(text: &str) -> Result<Option<Node>, RulesError> {
+    let mut documents = parse_all(text)?.into_iter();
+    match (documents.next(), documents.next()) {
+        (_, Some(second)) => {
+            Err(second.place.error("a second document begins here; a file holds one"))
+        }
+        (only, None) => Ok(only),
+    }
+}
+
+/// Every document in `text` that holds anything.
+pub fn parse_all(text: &str) -> Result<Vec<Node>, RulesError> {
     if text.len() > TEXT_BYTES_MAX {
         return Err(too_large(Place::START));
     }
@@ -28,16 +39,13 @@ pub fn parse(text: &str) -> Result<Option<Node>, RulesError> {
     let events = Parser::new_from_str(text);
     let mut tree =
         Tree { text, events, anchors: HashMap::new(), size: Size::default(), deepest: 0 };
-    let mut document = None;
+    let mut documents = Vec::new();
     loop {
         match tree.next()? {
-            (Event::StreamEnd, _) => return Ok(document),
+            (Event::StreamEnd, _) => return Ok(documents),
             (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
             (event, place) => {
-                let node = tree.node(event, place, 0)?;
-                if !node.is_null() && document.replace(node).is_some() {
-                    return Err(place.error("a second document begins here; a file holds one"));
-                }
+                documents.extend(Some(tree.node(event, place, 0)?).filter(|node| !node.is_null()));
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Writes rules the way people write them: a line a field, with conditions and lists inline.
 
-use super::{Node, Value};
+use super::{Entry, Node, Value};
 
 /// A rules file that holds `rules`.
 pub fn write_document(rules: impl IntoIterator<Item = Node>) -> String {
@@ -10,6 +10,13 @@ pub fn write_document(rules: impl IntoIterator<Item = Node>) -> String {
     } else {
         format!("rules:\n{}", rules.join("\n"))
     }
+}
+
+/// The `attributes` block, or nothing if it would be empty.
+pub(in crate::rules) fn write_attributes(entries: &[Entry]) -> String {
+    let line = |entry: &Entry| format!("  {}: {}\n", scalar(&entry.name), inline(&entry.node));
+    let lines: String = entries.iter().map(line).collect();
+    if lines.is_empty() { lines } else { format!("attributes:\n{lines}\n") }
 }
 
 /// One item of the `rules` list.
@@ -38,6 +45,9 @@ fn item(node: &Node, indent: &str) -> String {
 
 fn inline(node: &Node) -> String {
     match &node.value {
+        Value::Text { text, .. } if node.is_null() => {
+            if text.is_empty() { "null" } else { text }.to_owned()
+        }
         Value::Text { text, .. } => scalar(text),
         Value::List(items) => {
             format!("[{}]", items.iter().map(inline).collect::<Vec<_>>().join(", "))
