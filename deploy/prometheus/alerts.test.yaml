@@ -75,8 +75,23 @@ tests:
         alertname: SluicegateDegraded
         exp_alerts:
           - exp_labels: { instance: a, severity: critical }
-            exp_annotations: { summary: "a cannot reach its store, so on_failure decides" }
+            exp_annotations: { summary: "a gets no answer from its store, so on_failure decides" }
       - { eval_time: 3m, alertname: SluicegateDegraded }
+
+  - name: odd decisions without a store that seems well are one alert
+    interval: 1m
+    input_series:
+      - { series: 'sluicegate_degraded{instance="a"}', values: 0x20 }
+      - { series: 'sluicegate_storeless_decisions_total{instance="a", by="lease"}', values: 0+9x20 }
+      - { series: 'sluicegate_storeless_decisions_total{instance="a", by="on-failure"}', values: 0 0 1 1 1 2x15 }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: SluicegateDegraded }
+      - eval_time: 4m
+        alertname: SluicegateDegraded
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations: { summary: "a gets no answer from its store, so on_failure decides" }
+      - { eval_time: 12m, alertname: SluicegateDegraded }
 
   - name: states
     interval: 15s
@@ -84,6 +99,7 @@ tests:
       - { series: 'sluicegate_emergency{job="sg", instance="a", mode="deny-all"}', values: 0x3 1x20 }
       - { series: 'sluicegate_emergency{job="sg", instance="a", mode="allow-all"}', values: 0x24 }
       - { series: 'sluicegate_rules_rejected{instance="a"}', values: 0x3 1x20 }
+      - { series: 'sluicegate_alerts_firing{instance="a", alert="credentials-rejected"}', values: 0x3 1x20 }
       - { series: 'sluicegate_data_dir_failing{instance="a"}', values: 0x3 1x20 }
       - { series: 'sluicegate_overflow_charges_total{instance="a"}', values: 7x3 8+1x20 }
       - { series: 'sluicegate_rule_breakers_open{job="sg", instance="a", rule="bank"}', values: 0x3 1x20 }
@@ -103,6 +119,11 @@ tests:
         exp_alerts:
           - exp_labels: { instance: a, severity: critical }
             exp_annotations: { summary: a did not take the latest rules }
+      - eval_time: 1m
+        alertname: SluicegateCredentialsRejected
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations: { summary: A token file or the certificate on a is broken }
       - eval_time: 1m
         alertname: SluicegateDataDirFailing
         exp_alerts:

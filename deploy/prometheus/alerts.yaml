@@ -50,16 +50,24 @@ groups:
           summary: 'A breaker of rule "{{ $labels.rule }}" is open'
 
       - alert: SluicegateDegraded
-        expr: max_over_time(sluicegate_degraded[1m]) == 1
+        expr: >-
+          max_over_time(sluicegate_degraded[1m]) == 1
+          or sum without (by) (increase(sluicegate_storeless_decisions_total{by="on-failure"}[5m])) > 0
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} cannot reach its store, so on_failure decides"
+          summary: "{{ $labels.instance }} gets no answer from its store, so on_failure decides"
 
       - alert: SluicegateRulesRejected
         expr: max_over_time(sluicegate_rules_rejected[1m]) == 1
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} did not take the latest rules"
+
+      - alert: SluicegateCredentialsRejected
+        expr: max without (alert) (max_over_time(sluicegate_alerts_firing{alert="credentials-rejected"}[1m])) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "A token file or the certificate on {{ $labels.instance }} is broken"
 
       - alert: SluicegateEmergency
         expr: max by (job, mode) (sluicegate_emergency) == 1

@@ -8,6 +8,7 @@ struct Totals {
     decisions: Latencies,
     store: Latencies,
     overflowed: u64,
+    degraded_decisions: u64,
 }
 
 /// One entry a second, the oldest first.
@@ -25,6 +26,7 @@ impl Window {
             decisions: snapshot.latency,
             store: snapshot.store.as_ref().map(|store| store.latency).unwrap_or_default(),
             overflowed: snapshot.memory.overflowed,
+            degraded_decisions: snapshot.store.as_ref().map_or(0, |store| store.degraded_decisions),
         });
     }
 
@@ -41,6 +43,15 @@ impl Window {
     }
 
     pub(super) fn has_overflowed(&self) -> bool {
-        self.ends().is_some_and(|(first, last)| last.overflowed > first.overflowed)
+        self.increase(|totals| totals.overflowed) > 0
+    }
+
+    /// The requests that `on_failure` decided.
+    pub(super) fn degraded_decisions(&self) -> u64 {
+        self.increase(|totals| totals.degraded_decisions)
+    }
+
+    fn increase(&self, of: fn(&Totals) -> u64) -> u64 {
+        self.ends().map_or(0, |(first, last)| of(last).saturating_sub(of(first)))
     }
 }

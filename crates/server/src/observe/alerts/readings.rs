@@ -2,6 +2,7 @@
 
 use sluicegate::core::Mode;
 use sluicegate::metrics::{Latencies, RuleSnapshot, Snapshot};
+use sluicegate::store::StoreStatus;
 use sluicegate::{Emergency, Micros};
 
 use super::Kind;
@@ -60,12 +61,7 @@ fn states(
     let unsaved = memory.unsaved.then_some("usage is not being saved");
     let states = [
         (Kind::Emergency, emergency.map(|mode| format!("The emergency switch is at {mode}"))),
-        (
-            Kind::Degraded,
-            store.as_ref().filter(|store| store.degraded).map(|store| {
-                format!("The store {} is unreachable, so on_failure decides", store.address)
-            }),
-        ),
+        (Kind::Degraded, store.as_ref().and_then(|store| degraded(store, window))),
         (
             Kind::RulesRejected,
             live.error.as_ref().map(|cause| format!("The latest rules were not taken: {cause}")),
@@ -92,6 +88,20 @@ fn states(
         Some(Reading { rule: Some(rule.to_string()), key: Some(key.clone()), ..reading })
     });
     states.chain(breakers).collect()
+}
+
+/// A store can fail some checks and still answer heartbeats, as when one of its shards is lost.
+fn degraded(store: &StoreStatus, window: &Window) -> Option<String> {
+    let (address, seconds) = (&store.address, Window::SECONDS);
+    match window.degraded_decisions() {
+        _ if store.degraded => {
+            Some(format!("The store {address} is unreachable, so on_failure decides"))
+        }
+        0 => None,
+        count => Some(format!(
+            "on_failure decided {count} of the last {seconds} s's requests, for lack of an answer from the store {address}"
+        )),
+    }
 }
 
 fn latencies(snapshot: &Snapshot, window: &Window) -> impl Iterator<Item = Reading> {

@@ -1,7 +1,11 @@
 //! Alerts as timelines of one reading a second.
 
+use sluicegate::store::StoreStatus;
+
 use super::Status::{Firing, Resolved};
 use super::*;
+use crate::observe::history::History;
+use crate::observe::window::Window;
 
 /// The second of each change, where `value` gives each second's reading.
 fn changes(settings: &[&str], kind: Kind, value: impl Fn(u64) -> f64) -> Vec<(u64, Status)> {
@@ -75,4 +79,23 @@ fn it_takes_five_slow_calls_to_be_slow() {
     };
     assert_eq!([is_slow(0, 0), is_slow(0, 4), is_slow(20, 4), is_slow(1000, 9)], [false; 4]);
     assert_eq!([is_slow(0, 5), is_slow(20, 5), is_slow(1000, 11)], [true; 3]);
+}
+
+#[test]
+fn an_odd_decision_without_a_store_that_seems_well_is_one_alert() {
+    let limiter = sluicegate::Limiter::new(sluicegate::Rules::default());
+    let mut snapshot = limiter.metrics().snapshot();
+    let (mut window, history) = (Window::default(), History::default());
+    let mut alerts = Alerts::new(AlertSettings::default());
+    let mut changes = Vec::new();
+    for second in 0..400 {
+        let mut store = StoreStatus::default();
+        store.degraded_decisions = second.min(200) / 20;
+        snapshot.store = Some(store);
+        window.push(&snapshot);
+        let now = Timestamp::EPOCH + Micros::from_secs(second);
+        let changed = alerts.update(read(&snapshot, &window, &history), now);
+        changes.extend(changed.into_iter().map(|alert| (second, alert.alert, alert.status)));
+    }
+    assert_eq!(changes, [(20, Kind::Degraded, Firing), (224, Kind::Degraded, Resolved)]);
 }
