@@ -6,7 +6,7 @@
 //! | see who calls what, and get suggested rules | [`Analyzer`] |
 //! | see whom some rules would have denied | [`Replay`] |
 //!
-//! An [`Input`] is an Apache or nginx access log, JSON Lines, CSV or TSV, plain or compressed, or a
+//! An [`Input`] is a server's or gateway's access log, JSON Lines, CSV or TSV, plain or compressed, or a
 //! recorder's directory. Memory does not grow with its length.
 
 mod analyze;
@@ -21,6 +21,6 @@ mod text;
 
 pub use analyze::{Analysis, Analyzer, Api, Caller, Callers, Percentiles, Point, Timeline};
 pub use error::Error;
-pub use log::{DateOrder, Input, Place, ReadOptions, Reading, Skip, TimeUnit};
+pub use log::{DateOrder, Encoding, Input, LogFormat, Place, ReadOptions, Reading, Skip, TimeUnit};
 pub use record::{RecordOptions, Recorder};
 pub use replay::{Change, Changes, KeyCount, Replay, ReplayReport, RuleReport};

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use sluicegate_traffic::Analyzer;
 
-use super::replay::{Logs, finish};
+use super::replay::{Logs, finish, tell};
 
 /// Show who calls what and how hard, and suggest limits
 #[derive(clap::Args)]
@@ -53,6 +53,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => analysis.to_string(),
     };
     let written = io::stdout().write_all(text.as_bytes());
-    eprint!("{}", analysis.reading);
+    tell(&analysis.reading);
     finish(written)
 }

@@ -6,9 +6,11 @@ use std::process::ExitCode;
 
 use sluicegate::Micros;
 use sluicegate::core::rules::parse_duration;
-use sluicegate_traffic::{DateOrder, Error, Input, ReadOptions, Replay, TimeUnit};
+use sluicegate_traffic::{
+    DateOrder, Encoding, Error, Input, LogFormat, ReadOptions, Reading, Replay, TimeUnit,
+};
 
-use crate::values::read_rules;
+use crate::values::{read_rules, remark};
 
 /// Run logs through rules, on the logs' own clock
 #[derive(clap::Args)]
@@ -45,6 +47,15 @@ pub(super) struct Logs {
     /// Access logs, JSON Lines, CSV or TSV, plain or compressed; a `serve --record` directory; or `-`
     #[arg(required = true, value_name = "LOG")]
     paths: Vec<PathBuf>,
+    /// A name such as haproxy, an nginx log_format or an Apache LogFormat [default: the one that fits]
+    #[arg(long, value_name = "NAME|TEMPLATE")]
+    log_format: Option<LogFormat>,
+    /// Take an attribute from a field of another name, as ip=request.client_ip; may be repeated
+    #[arg(long, value_name = "ATTRIBUTE=FIELD", value_parser = field)]
+    field: Vec<(String, String)>,
+    /// The text's encoding, such as gbk or windows-1252 [default: UTF-8]
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<Encoding>,
     /// The field that holds the time [default: time, timestamp, ts or @timestamp]
     #[arg(long, value_name = "NAME")]
     time_field: Option<String>,
@@ -59,6 +70,15 @@ pub(super) struct Logs {
     reorder_window: Micros,
 }
 
+fn field(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=').map(|(name, field)| (name.trim(), field.trim_start_matches('$'))) {
+        Some((name, field)) if !name.is_empty() && !field.is_empty() => {
+            Ok((name.into(), field.into()))
+        }
+        _ => Err("write the attribute and then the log's field, as ip=request.client_ip"),
+    }
+}
+
 impl Logs {
     pub fn inputs(&self) -> Vec<Input> {
         self.paths.iter().map(Input::path).collect()
@@ -66,6 +86,9 @@ impl Logs {
 
     pub fn options(&self) -> ReadOptions {
         ReadOptions {
+            format: self.log_format.clone().unwrap_or_default(),
+            fields: self.field.clone(),
+            encoding: self.encoding,
             time_field: self.time_field.clone(),
             time_unit: self.time_unit,
             date_order: self.date_order,
@@ -102,8 +125,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         _ => report.to_string(),
     };
     let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
-    eprint!("{}", report.reading);
+    tell(&report.reading);
     finish(written)
+}
+
+/// Says on standard error how the logs were read, and what was amiss.
+pub(super) fn tell(reading: &Reading) {
+    remark(&reading.to_string());
+    if !reading.formats.is_empty() {
+        remark(&format!("log format: {}\n", reading.formats.join(", ")));
+    }
 }
 
 /// A reader that has seen enough, such as `head`, is no error.

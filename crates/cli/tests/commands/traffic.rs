@@ -52,3 +52,18 @@ fn rules_suggested_from_standard_input_replay_against_the_old_ones() {
 fn a_log_is_not_overwritten_by_the_page() {
     run(directory().path(), "analyze --html orders.csv other.csv").fails("would overwrite");
 }
+
+#[test]
+fn a_logs_format_is_said_or_given_and_its_fields_and_encoding_are_named() {
+    let directory = directory();
+    let path = directory.path();
+    let line = "192.0.2.1 - ann [29/Jan/2025:00:00:01 +0000] \"GET /pay HTTP/1.1\" 200 5\n";
+    fs::write(path.join("access.log"), line).unwrap();
+    assert_eq!(run(path, "analyze access.log").says(0, "/pay").err, "log format: common\n");
+
+    fs::write(path.join("own.log"), b"1738108801|Ren\xe9\n").unwrap();
+    run(path, "analyze own.log").fails("--encoding");
+    run(path, "analyze own.log --encoding latin1").fails("--log-format");
+    run(path, "analyze own.log --encoding latin1 --log-format $msec|$name --field user=name")
+        .says(0, "René");
+}

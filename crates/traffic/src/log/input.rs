@@ -11,6 +11,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::ProgressBar;
 use tempfile::TempPath;
 
+use super::Encoding;
 use crate::text::escaped;
 use crate::{Error, record};
 
@@ -119,7 +120,11 @@ impl Input {
     }
 
     /// The log's text. Its first bytes tell how it is compressed, whatever its name says.
-    pub(super) fn text(&self, progress: &ProgressBar) -> io::Result<Box<dyn Read>> {
+    pub(super) fn text(
+        &self,
+        encoding: Option<Encoding>,
+        progress: &ProgressBar,
+    ) -> io::Result<Box<dyn Read>> {
         let consumed = Rc::new(Cell::new(0));
         let mut stored =
             Counted { inner: progress.wrap_read(self.stored()?), bytes: consumed.clone() };
@@ -145,9 +150,11 @@ impl Input {
             _ => Box::new(stored),
         };
         let expanded = Expanded { inner, consumed, produced: 0 };
-        Ok(Box::new(
-            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(expanded),
-        ))
+        // Decoding UTF-8 would hide bad bytes behind replacement characters.
+        let encoding = encoding.map(|Encoding(it)| it).filter(|&it| it != encoding_rs::UTF_8);
+        let mut decoder = DecodeReaderBytesBuilder::new();
+        decoder.encoding(encoding).bom_override(true).utf8_passthru(encoding.is_none());
+        Ok(Box::new(decoder.strip_bom(true).build(expanded)))
     }
 }
 

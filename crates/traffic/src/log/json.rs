@@ -8,46 +8,80 @@ use std::fmt;
 
 use foldhash::HashMap;
 use serde::de::{Deserializer as _, IgnoredAny, MapAccess, Visitor};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::LogFormat;
+use super::access::RequestLine;
+use super::format::builtin::JsonFormat;
 use super::reading::{Cause, Fault};
 use super::schema::{Row, Schema, Targets};
 
 /// Bounds the memory of a log whose field names never repeat.
 const KNOWN_FIELDS_MAX: usize = 1024;
 
-#[derive(Default)]
+/// A gateway's first request is within so many lines of its log's start.
+const HEAD_LINES_MAX: usize = 100;
+
 pub(super) struct JsonLines {
+    pub gateway: Option<&'static JsonFormat>,
+    schema: Schema,
+    request: RequestLine,
     known: HashMap<String, Field>,
+    /// Whether the current line has had the gateway's mark of a request.
+    is_marked: bool,
 }
 
 #[derive(Clone)]
 struct Field {
     targets: Targets,
     holds_wanted: bool,
+    is_request_mark: bool,
+    is_request_line: bool,
+}
+
+/// The gateway whose fields some line at the start of a log has.
+pub(super) fn gateway(head: &[u8], format: &LogFormat) -> Option<&'static JsonFormat> {
+    let lines = head.split(|byte| matches!(byte, b'\n' | b'\r')).take(2 * HEAD_LINES_MAX);
+    let found =
+        lines.filter_map(|line| serde_json::from_slice(line).ok()).find_map(|line: Value| {
+            let has =
+                |name: &&str| name.split('.').try_fold(&line, |at, key| at.get(key)).is_some();
+            format.json_formats().find(|format| format.signature.iter().all(has))
+        });
+    found.or_else(|| format.json_formats().next().filter(|_| format.is_given()))
 }
 
 impl JsonLines {
-    pub fn parse(&mut self, line: &[u8], schema: &Schema, row: &mut Row) -> Result<(), Fault> {
-        let text = str::from_utf8(line)
-            .map_err(|_| Fault::Skip(Cause::NotJson, Some("it is not UTF-8".into())))?;
-        Object { log: self, schema, row, path: "" }.read(text).map_err(|error| {
+    pub fn new(gateway: Option<&'static JsonFormat>, schema: &Schema) -> Self {
+        let schema = schema.with_aliases(gateway.map_or(&[], |gateway| gateway.aliases));
+        let request = RequestLine::new(&schema);
+        Self { gateway, schema, request, known: HashMap::default(), is_marked: false }
+    }
+
+    pub fn parse(&mut self, line: &[u8], row: &mut Row) -> Result<(), Fault> {
+        let text = str::from_utf8(line).map_err(|_| Cause::NotUtf8)?;
+        self.is_marked = self.gateway.is_none_or(|gateway| gateway.request_mark.is_none());
+        Object { log: self, row, path: "" }.read(text).map_err(|error| {
             let detail = if error.is_eof() {
                 "cut short".into()
             } else {
                 format!("at column {}", error.column())
             };
             Fault::Skip(Cause::NotJson, Some(detail))
-        })
+        })?;
+        if self.is_marked { Ok(()) } else { Err(Cause::NotRequest.into()) }
     }
 
-    fn field(&mut self, name: &str, schema: &Schema) -> Field {
+    fn field(&mut self, name: &str) -> Field {
         if let Some(field) = self.known.get(name) {
             return field.clone();
         }
         let field = Field {
-            targets: schema.targets(name.as_bytes()),
-            holds_wanted: schema.reaches_into(name.as_bytes()),
+            targets: self.schema.targets(name.as_bytes()),
+            holds_wanted: self.schema.reaches_into(name.as_bytes()),
+            is_request_mark: self.gateway.is_some_and(|it| it.request_mark == Some(name)),
+            is_request_line: self.gateway.is_some_and(|it| it.request_line == Some(name)),
         };
         if self.known.len() < KNOWN_FIELDS_MAX && name.len() < 256 {
             self.known.insert(name.to_owned(), field.clone());
@@ -58,7 +92,6 @@ impl JsonLines {
 
 struct Object<'a> {
     log: &'a mut JsonLines,
-    schema: &'a Schema,
     row: &'a mut Row,
     /// The names of the objects around this one, each followed by a dot.
     path: &'a str,
@@ -78,25 +111,29 @@ impl Object<'_> {
     fn keep(&mut self, name: &str, field: &Field, raw: &str) -> serde_json::Result<()> {
         match raw.as_bytes() {
             b"null" => {}
-            [b'"', plain @ .., b'"'] if !plain.contains(&b'\\') => {
-                self.row.set(&field.targets, plain)
-            }
-            [b'"', ..] => {
-                self.row.set(&field.targets, serde_json::from_str::<Text<'_>>(raw)?.0.as_bytes())
-            }
+            [b'"', plain @ .., b'"'] if !plain.contains(&b'\\') => self.set(field, plain),
+            [b'"', ..] => self.set(field, serde_json::from_str::<Text<'_>>(raw)?.0.as_bytes()),
             [b'{', ..] if field.holds_wanted => {
-                Object {
-                    log: self.log,
-                    schema: self.schema,
-                    row: self.row,
-                    path: &format!("{name}."),
+                Object { log: self.log, row: self.row, path: &format!("{name}.") }.read(raw)?;
+            }
+            // Gateways write a header as a list of its values, of which there is usually one.
+            [b'[', ..] if self.log.gateway.is_some() => {
+                match serde_json::from_str::<[Text<'_>; 1]>(raw) {
+                    Ok([Text(only)]) => self.set(field, only.as_bytes()),
+                    Err(_) => self.set(field, raw.as_bytes()),
                 }
-                .read(raw)?;
             }
             // A number stays as it is written, since values compare as text.
             other => self.row.set(&field.targets, other),
         }
         Ok(())
+    }
+
+    fn set(&mut self, field: &Field, text: &[u8]) {
+        self.row.set(&field.targets, text);
+        if field.is_request_line {
+            self.log.request.set(self.row, text);
+        }
     }
 }
 
@@ -110,8 +147,9 @@ impl<'de> Visitor<'de> for Object<'_> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
         while let Some(Text(key)) = map.next_key()? {
             let name = if self.path.is_empty() { key } else { [self.path, &key].concat().into() };
-            let field = self.log.field(&name, self.schema);
-            if field.targets.is_empty() && !field.holds_wanted {
+            let field = self.log.field(&name);
+            self.log.is_marked |= field.is_request_mark;
+            if field.targets.is_empty() && !field.holds_wanted && !field.is_request_line {
                 map.next_value::<IgnoredAny>()?;
             } else {
                 self.keep(&name, &field, map.next_value::<&RawValue>()?.get())

@@ -23,6 +23,8 @@ pub(super) struct Lines {
     end: usize,
     after_cr: bool,
     at_end: bool,
+    /// An error met while looking ahead, which waits for the lines before it.
+    failure: Option<io::Error>,
 }
 
 impl Lines {
@@ -34,7 +36,16 @@ impl Lines {
             end: 0,
             after_cr: false,
             at_end: false,
+            failure: None,
         }
+    }
+
+    /// The start of the text, before any line is taken.
+    pub fn head(&mut self) -> &[u8] {
+        while self.end < CHUNK_BYTES && !self.at_end && self.failure.is_none() {
+            self.failure = self.refill().err();
+        }
+        &self.buffer[..self.end]
     }
 
     #[inline]
@@ -82,6 +93,7 @@ impl Lines {
     }
 
     fn refill(&mut self) -> io::Result<()> {
+        self.failure.take().map_or(Ok(()), Err)?;
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
         if self.end == self.buffer.len() {

@@ -5,6 +5,7 @@
 //! behind is read next, so they merge in any order given.
 
 mod access;
+mod format;
 mod input;
 mod json;
 mod lines;
@@ -24,8 +25,9 @@ mod values;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+pub use self::format::LogFormat;
 pub use self::input::Input;
-pub use self::options::{DateOrder, ReadOptions, TimeUnit};
+pub use self::options::{DateOrder, Encoding, ReadOptions, TimeUnit};
 pub(crate) use self::parser::Event;
 pub use self::reading::{Place, Reading, Skip};
 use self::reorder::Reorder;

@@ -3,9 +3,18 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::LogFormat;
+
 /// How to read logs. The defaults suit any log that is not ambiguous.
 #[derive(Clone, Debug)]
 pub struct ReadOptions {
+    /// The logs' format, if it is not a built-in one that their lines fit.
+    pub format: LogFormat,
+    /// Attributes, each with the field that gives it, such as `ip` and `request.client_ip`. Of
+    /// several for one attribute, the first that a line has is used.
+    pub fields: Vec<(String, String)>,
+    /// The text's encoding, if it is not UTF-8 and has no byte order mark.
+    pub encoding: Option<Encoding>,
     /// The field that holds the time, if not `time`, `timestamp`, `ts` or `@timestamp`.
     pub time_field: Option<String>,
     /// What a numeric time counts. Not needed for Unix times from 2000 to 2099, whose size tells.
@@ -27,6 +36,9 @@ pub struct ReadOptions {
 impl Default for ReadOptions {
     fn default() -> Self {
         Self {
+            format: LogFormat::default(),
+            fields: Vec::new(),
+            encoding: None,
             time_field: None,
             time_unit: None,
             date_order: None,
@@ -36,6 +48,21 @@ impl Default for ReadOptions {
             reorder_window: Duration::from_secs(5 * 60),
             progress: false,
         }
+    }
+}
+
+/// A text encoding, by any name that browsers know, such as `gbk`, `shift_jis` or `windows-1252`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Encoding(pub(super) &'static encoding_rs::Encoding);
+
+impl FromStr for Encoding {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let encoding = encoding_rs::Encoding::for_label_no_replacement(name.as_bytes());
+        encoding
+            .map(Self)
+            .ok_or("expected an encoding such as gbk, big5, shift_jis or windows-1252")
     }
 }
 

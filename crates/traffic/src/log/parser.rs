@@ -3,14 +3,15 @@
 use sluicegate::core::{Micros, Timestamp};
 
 use super::access::AccessLog;
-use super::json::JsonLines;
+use super::format::builtin::JsonFormat;
+use super::json::{self, JsonLines};
 use super::reading::{Cause, Fault};
 use super::schema::{Row, Schema};
 use super::segment::{Counted, Segment};
-use super::table::{Parsed, Table};
+use super::table::{Parsed, Table, check_encoding};
 use super::time::TimeReader;
 use super::values::{self, Marks};
-use super::{ReadOptions, TimeUnit};
+use super::{LogFormat, ReadOptions, TimeUnit};
 
 /// What a line says, apart from its attributes.
 #[derive(Clone, Copy)]
@@ -35,14 +36,20 @@ pub(super) enum Item {
 
 enum Format {
     Unknown,
-    Access(Box<AccessLog>),
-    Json(JsonLines),
+    Access(AccessLog),
+    W3c(AccessLog),
+    Json(Box<JsonLines>),
     Table(Table),
     Record(Segment),
 }
 
 pub(super) struct Parser {
     format: Format,
+    allowed: LogFormat,
+    /// Whose log this is, if it proves to be JSON.
+    gateway: Option<&'static JsonFormat>,
+    /// The access formats, kept between lines that fit none of them.
+    untried: Option<AccessLog>,
     /// Whether a line has given an event. Until one does, any line may show the format to be another.
     pub settled: bool,
     times: TimeReader,
@@ -50,9 +57,26 @@ pub(super) struct Parser {
 }
 
 impl Parser {
-    pub fn new(options: &ReadOptions) -> Self {
-        let times = TimeReader::new(options);
-        Self { format: Format::Unknown, settled: false, times, latency_unit: options.latency_unit }
+    /// A parser for the log that starts with `head`.
+    pub fn new(options: &ReadOptions, head: &[u8]) -> Self {
+        Self {
+            format: Format::Unknown,
+            allowed: options.format.clone(),
+            gateway: json::gateway(head, &options.format),
+            untried: None,
+            settled: false,
+            times: TimeReader::new(options),
+            latency_unit: options.latency_unit,
+        }
+    }
+
+    /// The servers' formats that lines have been read by.
+    pub fn formats(&self) -> &[&'static str] {
+        match &self.format {
+            Format::Access(log) | Format::W3c(log) => &log.formats,
+            Format::Json(log) => log.gateway.map_or(&[], |gateway| &gateway.names[..1]),
+            _ => &[],
+        }
     }
 
     #[inline]
@@ -91,9 +115,13 @@ impl Parser {
                 }
             }
             _ if trimmed.is_empty() => return Ok(Item::Nothing),
-            Format::Access(log) => self.times.read(log.parse(trimmed, schema, row)?)?,
+            Format::W3c(_) if trimmed.starts_with(b"#Fields:") => {
+                return Err(Cause::UnknownFormat.into());
+            }
+            Format::W3c(_) if trimmed.starts_with(b"#") => return Ok(Item::Nothing),
+            Format::Access(log) | Format::W3c(log) => log.parse(trimmed, &mut self.times, row)?,
             Format::Json(log) => {
-                log.parse(trimmed, schema, row)?;
+                log.parse(trimmed, row)?;
                 values::time(row, schema, &mut self.times)?
             }
             Format::Record(segment) => {
@@ -141,12 +169,21 @@ impl Parser {
             self.format = Format::Record(segment?);
             return Ok(Item::Header);
         }
+        if self.allowed.allows_w3c()
+            && (!self.settled || matches!(self.format, Format::W3c(_)))
+            && let Some(log) = AccessLog::under(unmarked, schema)
+        {
+            self.format = Format::W3c(log?);
+            return Ok(Item::Header);
+        }
         let is_object = unmarked.trim_ascii_start().starts_with(b"{");
         if (!self.settled || matches!(self.format, Format::Table(_)))
+            && self.allowed.allows_tables()
             && !is_object
             && let Some(table) = Table::under(unmarked, schema)
             && !matches!(&self.format, Format::Table(before) if self.settled && !table.has_columns_of(before, schema))
         {
+            check_encoding(unmarked)?;
             table.check_header(schema)?;
             self.format = Format::Table(table);
             return Ok(Item::Header);
@@ -155,15 +192,23 @@ impl Parser {
             let joined = unmarked.len() < line.len() && !matches!(self.format, Format::Table(_));
             return if joined { self.parse_as_before(unmarked, schema, row) } else { Err(fault) };
         }
-        self.format = if is_object {
-            Format::Json(JsonLines::default())
-        } else {
-            let log = AccessLog::new(schema);
-            match log.parse(line.trim_ascii(), schema, row).map(|time| self.times.read(time)) {
-                Ok(Ok(_) | Err(Fault::Ambiguous(_))) => Format::Access(Box::new(log)),
-                _ => return Err(fault),
+        if is_object && (self.gateway.is_some() || self.allowed.allows_plain_json()) {
+            self.format = Format::Json(Box::new(JsonLines::new(self.gateway, schema)));
+            return self.parse_as_before(line, schema, row);
+        }
+        let log = self.untried.get_or_insert_with(|| AccessLog::new(&self.allowed, schema));
+        match (log.parse(line.trim_ascii(), &mut self.times, row), fault) {
+            (Ok(_) | Err(Fault::Ambiguous(_)), _) => {
+                self.format = self.untried.take().map_or(Format::Unknown, Format::Access);
+                self.parse_as_before(line, schema, row)
             }
-        };
-        self.parse_as_before(line, schema, row)
+            (_, Fault::Skip(Cause::UnknownFormat, _)) if self.allowed.is_given() => {
+                Err(Cause::NotGivenFormat.into())
+            }
+            (_, Fault::Skip(Cause::UnknownFormat, _)) if check_encoding(line).is_err() => {
+                Err(Cause::NotUtf8.into())
+            }
+            (_, fault) => Err(fault),
+        }
     }
 }

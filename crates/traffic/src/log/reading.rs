@@ -9,12 +9,18 @@ use crate::text::{counted, grouped, quoted};
 /// How many line numbers are kept for each cause.
 const PLACES_MAX: usize = 5;
 
+pub(super) const NOT_UTF8: &str =
+    "the text is not UTF-8; pass --encoding, such as gbk or windows-1252, or save it as UTF-8";
+
 /// Why a line gives no request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cause {
     TooLong,
     UnknownFormat,
+    NotGivenFormat,
+    NotUtf8,
     NotAccessLine,
+    NotRequest,
     NoClient,
     NotJson,
     CellCount,
@@ -23,6 +29,7 @@ pub(super) enum Cause {
     NoTime,
     UnreadableTime,
     UnclearTimeUnit,
+    SpreadsheetDate,
     TimeOutOfRange,
     NoCost,
     UnreadableCost,
@@ -30,14 +37,18 @@ pub(super) enum Cause {
 }
 
 impl Cause {
-    fn words(self) -> &'static str {
+    pub fn words(self) -> &'static str {
         match self {
             Self::TooLong => "longer than 1 MiB",
             Self::UnknownFormat => {
-                "not an access-log line, a JSON object on one line, or a header that names a time column \
-                 (time, timestamp, ts, @timestamp or --time-field)"
+                "not an access-log line of a known format (pass --log-format), a JSON object on one \
+                 line, or a header that names a time column (time, timestamp, ts, @timestamp or \
+                 --time-field)"
             }
-            Self::NotAccessLine => "not an access-log line: it has no [time]",
+            Self::NotGivenFormat => "does not fit --log-format",
+            Self::NotUtf8 => NOT_UTF8,
+            Self::NotAccessLine => "does not fit the log's format; see --log-format",
+            Self::NotRequest => "a message of the server's, not a request",
             Self::NoClient => "no client address",
             Self::NotJson => {
                 "not a JSON object on one line; `jq -c '.[]'` turns an array into lines"
@@ -51,6 +62,10 @@ impl Cause {
             }
             Self::UnclearTimeUnit => {
                 "the time is a number whose unit is unclear; pass --time-unit s, ms, us or ns"
+            }
+            Self::SpreadsheetDate => {
+                "the time looks like a spreadsheet date, a count of days; format the column as a date \
+                 and time, and save it again. Only if it counts s, ms, us or ns, pass --time-unit"
             }
             Self::TimeOutOfRange => "the time is not between 1970 and 2200",
             Self::NoCost => "no value for --cost-field",
@@ -89,6 +104,8 @@ impl From<Cause> for Fault {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Reading {
+    /// The servers' formats that the logs were read by, such as `combined` or `caddy`.
+    pub formats: Vec<&'static str>,
     /// How many lines gave no request. Blank lines, headers and the titles above them do not count.
     pub skipped: u64,
     /// The skipped lines by cause.

@@ -8,10 +8,12 @@ use super::{ReadOptions, Wanted};
 
 /// `@timestamp` folds to `timestamp`, but a line may have both.
 const TIME_NAMES: [&str; 4] = ["time", "timestamp", "ts", "@timestamp"];
-const LATENCY_NAMES: [&str; 8] = [
+const LATENCY_NAMES: [&str; 10] = [
     "latency_ms",
     "duration_ms",
     "response_time_ms",
+    "latency_us",
+    "latency_ns",
     "request_time",
     "rt",
     "latency",
@@ -19,7 +21,13 @@ const LATENCY_NAMES: [&str; 8] = [
     "response_time",
 ];
 
+/// Of the fields that fill one slot, the one of highest rank wins.
+const RANK_OF_OWN_NAME: u8 = u8::MAX;
+/// The slot's own name in another case or with other punctuation. Aliases rank below it.
+const RANK_OF_LIKE_NAME: u8 = u8::MAX - 1;
+
 /// Every wanted field has a slot. The attributes come first, in the caller's order.
+#[derive(Clone)]
 pub(super) struct Schema {
     pub names: Vec<String>,
     pub attributes: usize,
@@ -32,14 +40,34 @@ pub(super) struct Schema {
     /// These two are empty unless outcomes are wanted.
     pub status: Range<usize>,
     pub latencies: Range<usize>,
+    /// Fields that fill a slot of another name, best first.
+    aliases: Vec<(String, Target)>,
+    /// The slots that `--field` names, which nothing else fills.
+    mapped: Vec<usize>,
 }
 
 /// A slot that a field fills.
 #[derive(Clone, Copy)]
 pub(super) struct Target {
     pub slot: usize,
-    /// A field with the very name wins over one that differs in case or punctuation.
-    exact: bool,
+    rank: u8,
+    take: Take,
+}
+
+/// What of a field's value goes in a slot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Take {
+    Whole,
+    /// Gateways write `-` or nothing for what a request did not have.
+    UnlessAbsent,
+    /// In a forwarded-for list only the last address is not the caller's own claim.
+    LastAddress,
+}
+
+impl Target {
+    pub fn outranks(&self, other: &Self) -> bool {
+        self.slot == other.slot && self.rank > other.rank
+    }
 }
 
 pub(super) type Targets = SmallVec<[Target; 2]>;
@@ -58,15 +86,20 @@ impl Schema {
             }
             start..names.len()
         };
-        let times = add(options.time_field.as_ref(), &TIME_NAMES);
+        let mapped = |name: &str| {
+            options.fields.iter().find(|(attribute, _)| attribute == name).map(|(_, field)| field)
+        };
+        let cost_field = options.cost_field.as_ref().or(mapped("cost"));
+        let latency_field = options.latency_field.as_ref().or(mapped("latency"));
+        let times = add(options.time_field.as_ref().or(mapped("time")), &TIME_NAMES);
         let date = add(None, &["date"]).start;
-        let cost = add(options.cost_field.as_ref(), &["cost"]).start;
+        let cost = add(cost_field, &["cost"]).start;
         let (status, latencies) = match outcomes {
-            true => (add(None, &["status"]), add(options.latency_field.as_ref(), &LATENCY_NAMES)),
+            true => (add(None, &["status"]), add(latency_field, &LATENCY_NAMES)),
             false => (0..0, 0..0),
         };
-        let cost_is_named = options.cost_field.is_some();
-        Self {
+        let cost_is_named = cost_field.is_some();
+        let mut schema = Self {
             names,
             attributes: attributes.len(),
             times,
@@ -76,22 +109,72 @@ impl Schema {
             costs_matter,
             status,
             latencies,
+            aliases: Vec::new(),
+            mapped: Vec::new(),
+        };
+        for (attribute, field) in &options.fields {
+            if !["time", "cost", "latency"].contains(&attribute.as_str()) {
+                schema.add_alias(attribute, field);
+            }
+        }
+        schema.mapped = schema.aliases.iter().map(|(_, target)| target.slot).collect();
+        schema
+    }
+
+    /// The same slots, which a format's own fields fill too.
+    pub fn with_aliases(&self, aliases: &[(&str, &[&str])]) -> Self {
+        let mut schema = self.clone();
+        for (attribute, fields) in aliases {
+            fields.iter().for_each(|field| schema.add_alias(attribute, field));
+            // `--field` may call a field by the attribute that it gives.
+            for (name, target) in &self.aliases {
+                if same_name(name.as_bytes(), attribute.as_bytes()) {
+                    let ranked = fields.iter().zip((0..target.rank).rev());
+                    let alias =
+                        |(&field, rank): (&&str, u8)| (field.into(), Target { rank, ..*target });
+                    schema.aliases.extend(ranked.map(alias));
+                }
+            }
+        }
+        schema
+    }
+
+    fn add_alias(&mut self, attribute: &str, field: &str) {
+        for slot in 0..self.names.len() {
+            let fits = match attribute {
+                "time" => slot == self.times.start,
+                _ => same_name(self.names[slot].as_bytes(), attribute.as_bytes()),
+            };
+            if fits && !self.mapped.contains(&slot) {
+                let better = self.aliases.iter().filter(|(_, target)| target.slot == slot).count();
+                let rank = usize::from(RANK_OF_LIKE_NAME - 1).saturating_sub(better) as u8;
+                let take = if attribute == "ip" { Take::LastAddress } else { Take::UnlessAbsent };
+                self.aliases.push((field.to_owned(), Target { slot, rank, take }));
+            }
         }
     }
 
     /// The slots that a field of this name fills. The time and the cost are not attributes.
     pub fn targets(&self, field: &[u8]) -> Targets {
         let field = field.trim_ascii();
-        let fitting =
-            self.names.iter().enumerate().filter(|(_, name)| same_name(name.as_bytes(), field));
-        let mut targets: Targets =
-            fitting.map(|(slot, name)| Target { slot, exact: name.as_bytes() == field }).collect();
+        let aliases = self.aliases.iter().filter(|(name, _)| same_name(name.as_bytes(), field));
+        let mut targets: Targets = aliases.map(|&(_, target)| target).collect();
+        for (slot, name) in self.names.iter().enumerate() {
+            if same_name(name.as_bytes(), field)
+                && !self.mapped.contains(&slot)
+                && !targets.iter().any(|alias| alias.slot == slot)
+            {
+                let rank =
+                    if name.as_bytes() == field { RANK_OF_OWN_NAME } else { RANK_OF_LIKE_NAME };
+                targets.push(Target { slot, rank, take: Take::Whole });
+            }
+        }
         let is_time = |target: &Target| self.times.contains(&target.slot);
         if targets.iter().any(|target| is_time(target) || target.slot == self.cost) {
             let best_time = targets
                 .iter()
                 .filter(|target| is_time(target))
-                .max_by_key(|target| target.exact)
+                .max_by_key(|target| target.rank)
                 .copied();
             targets.retain(|target| target.slot >= self.attributes && !is_time(target));
             targets.extend(best_time);
@@ -105,7 +188,7 @@ impl Schema {
 
     /// Whether a wanted name such as `request.host` lies inside this field.
     pub fn reaches_into(&self, field: &[u8]) -> bool {
-        self.names.iter().any(|name| {
+        self.names.iter().chain(self.aliases.iter().map(|(name, _)| name)).any(|name| {
             name.match_indices('.').any(|(at, _)| same_name(&name.as_bytes()[..at], field))
         })
     }
@@ -129,7 +212,7 @@ pub(super) struct Row {
 struct Span {
     start: u32,
     end: u32,
-    exact: bool,
+    rank: u8,
 }
 
 impl Row {
@@ -167,11 +250,21 @@ impl Row {
         if targets.is_empty() {
             return;
         }
-        let start = self.bytes.len() as u32;
+        let start = self.bytes.len();
         write(&mut self.bytes);
-        for &Target { slot, exact } in targets {
-            if exact || self.spans[slot].is_none_or(|span| !span.exact) {
-                self.spans[slot] = Some(Span { start, end: self.bytes.len() as u32, exact });
+        let (written, end) = (&self.bytes[start..], self.bytes.len());
+        for &Target { slot, rank, take } in targets {
+            let value = match take {
+                Take::LastAddress => match memchr::memrchr(b',', written) {
+                    Some(at) => written[at + 1..].trim_ascii_start(),
+                    None => written,
+                },
+                _ => written,
+            };
+            let is_absent = take != Take::Whole && matches!(value, b"" | b"-");
+            if !is_absent && self.spans[slot].is_none_or(|span| span.rank <= rank) {
+                let start = (end - value.len()) as u32;
+                self.spans[slot] = Some(Span { start, end: end as u32, rank });
             }
         }
     }

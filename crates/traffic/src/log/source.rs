@@ -97,8 +97,9 @@ impl Source {
 
 impl File {
     fn open(number: u32, input: Input, intake: &Intake) -> Result<Self, Error> {
-        let lines = Lines::new(input.text(&intake.progress).map_err(|cause| input.error(cause))?);
-        let parser = Parser::new(&intake.options);
+        let text = input.text(intake.options.encoding, &intake.progress);
+        let mut lines = Lines::new(text.map_err(|cause| input.error(cause))?);
+        let parser = Parser::new(&intake.options, lines.head());
         Ok(Self { input, number, lines, line: 0, parser, preamble: Vec::new(), recent: [None; 2] })
     }
 
@@ -197,6 +198,9 @@ impl File {
             let cause = format!("the time {} is a number", example.unwrap_or_default());
             let cause = cause + " whose unit is unclear; pass --time-unit s, ms, us or ns";
             return Err(Error::Line { log: self.input.name.clone(), line: first, cause });
+        } else if cause == Cause::SpreadsheetDate {
+            let cause = format!("{} ({})", cause.words(), example.unwrap_or_default());
+            return Err(Error::Line { log: self.input.name.clone(), line: first, cause });
         } else if self.preamble.len() >= PREAMBLE_LINES_MAX {
             return Err(self.unreadable());
         }
@@ -210,6 +214,11 @@ impl File {
     }
 
     fn finish(&mut self, intake: &mut Intake) -> Result<(), Error> {
+        for format in self.parser.formats() {
+            if !intake.reading.formats.contains(format) {
+                intake.reading.formats.push(format);
+            }
+        }
         if self.parser.is_inside_quotes() {
             self.skip(self.line - self.parser.earlier_lines(), Cause::OpenQuote, None, intake)?;
         }

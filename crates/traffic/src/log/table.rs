@@ -3,7 +3,7 @@
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
 use super::lines::LINE_BYTES_MAX;
-use super::reading::{Cause, Fault};
+use super::reading::{Cause, Fault, NOT_UTF8};
 use super::schema::{Row, Schema, Targets};
 use super::values::Marks;
 use crate::text::quoted;
@@ -94,7 +94,8 @@ impl Table {
         self.cells.open
     }
 
-    pub fn parse(&mut self, line: &[u8], row: &mut Row) -> Result<Parsed, Cause> {
+    pub fn parse(&mut self, line: &[u8], row: &mut Row) -> Result<Parsed, Fault> {
+        check_encoding(line)?;
         let cells = &mut self.cells;
         if !cells.feed(line) {
             if cells.lines < ROW_LINES_MAX && cells.filled < LINE_BYTES_MAX {
@@ -102,7 +103,7 @@ impl Table {
             }
             cells.reader.reset();
             cells.open = false;
-            return Err(Cause::OpenQuote);
+            return Err(Cause::OpenQuote.into());
         }
         let empty_from =
             |start: usize| (start..cells.count).all(|column| cells.get(column).is_empty());
@@ -112,7 +113,7 @@ impl Table {
         if self.columns.last().is_some_and(|&(last, _)| last >= cells.count)
             || !empty_from(self.width)
         {
-            return Err(Cause::CellCount);
+            return Err(Cause::CellCount.into());
         }
         for (column, targets) in &self.columns {
             match cells.get(*column) {
@@ -122,6 +123,15 @@ impl Table {
         }
         Ok(Parsed::Row)
     }
+}
+
+/// A value in another encoding would silently match no rule.
+#[inline]
+pub(super) fn check_encoding(line: &[u8]) -> Result<(), Fault> {
+    if line.is_ascii() || str::from_utf8(line).is_ok() {
+        return Ok(());
+    }
+    Err(Fault::Ambiguous(NOT_UTF8.into()))
 }
 
 /// The cells of one row.

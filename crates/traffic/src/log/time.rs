@@ -16,6 +16,8 @@ use crate::text::quoted;
 
 /// 2000 to 2099. A number lands here in at most one unit, which is then taken to be its unit.
 const PLAUSIBLE_MICROS: Range<u64> = 946_684_800_000_000..4_102_444_800_000_000;
+/// The same years as spreadsheets count them, in days since 1899.
+const SPREADSHEET_DAYS: Range<u64> = 36_526..73_051;
 /// The year 2200, which leaves the limiter room to add its longest period.
 pub(crate) const MICROS_END: u64 = 7_258_118_400_000_000;
 const HALF_DAY: u64 = 12 * 3600 * Micros::SECOND.0;
@@ -100,16 +102,16 @@ impl TimeReader {
     }
 
     fn read_number(&self, number: Decimal, text: &[u8]) -> Result<i64, Fault> {
-        let in_unit = |unit: TimeUnit| number.scaled(unit.exponent()).map(|(micros, _)| micros);
         let micros = match self.unit {
-            Some(unit) => in_unit(unit),
-            None => {
-                let plausible = TimeUnit::ALL
-                    .into_iter()
-                    .filter_map(in_unit)
-                    .find(|t| PLAUSIBLE_MICROS.contains(t));
-                Some(plausible.ok_or_else(|| Fault::about(Cause::UnclearTimeUnit, text))?)
-            }
+            Some(unit) => number.scaled(unit.exponent()).map(|(micros, _)| micros),
+            None => Some(unix_micros(number).ok_or_else(|| {
+                let is_day =
+                    number.scaled(0).is_some_and(|(day, _)| SPREADSHEET_DAYS.contains(&day));
+                Fault::about(
+                    if is_day { Cause::SpreadsheetDate } else { Cause::UnclearTimeUnit },
+                    text,
+                )
+            })?),
         };
         Ok(micros.and_then(|micros| micros.try_into().ok()).unwrap_or(i64::MAX))
     }
@@ -181,6 +183,12 @@ impl Day {
             self.half.map_or(since_midnight, |half| since_midnight % HALF_DAY + half);
         (after == self.after).then_some(self.midnight + since_midnight as i64)
     }
+}
+
+/// The instant that a number names, if its size shows it to be a Unix time.
+pub(super) fn unix_micros(number: Decimal) -> Option<u64> {
+    let in_unit = |unit: TimeUnit| number.scaled(unit.exponent()).map(|(micros, _)| micros);
+    TimeUnit::ALL.into_iter().filter_map(in_unit).find(|micros| PLAUSIBLE_MICROS.contains(micros))
 }
 
 /// What may follow a time of day.

@@ -46,7 +46,9 @@ pub(super) fn time(
     for (slot, text) in row.filled(schema.times.clone()) {
         let time = match row.get(schema.date) {
             Some(date) if time_of_day(text).is_some() => reader.read(&[date, b" ", text].concat()),
-            _ => reader.read(text.trim_ascii()),
+            _ => match text.trim_ascii() {
+                [b'[', text @ .., b']'] | text => reader.read(text),
+            },
         };
         match (&best, time) {
             (&Ok((first, one)), Ok(other))
@@ -88,6 +90,10 @@ pub(super) fn failed(row: &Row, schema: &Schema) -> bool {
     })
 }
 
+fn is_list(text: &[u8]) -> bool {
+    text.windows(2).any(|pair| matches!(pair, b", " | b": "))
+}
+
 /// The first latency field's value, in the unit that it ends with, that is given, or that its name
 /// ends with. A request that was never answered has none that is a number.
 #[inline]
@@ -98,6 +104,8 @@ pub(super) fn latency(
     marks: Marks,
 ) -> Result<Option<Micros>, Fault> {
     let Some((slot, text)) = row.filled(schema.latencies.clone()).next() else { return Ok(None) };
+    // nginx lists the time of each upstream that it tried. The last is the one that answered.
+    let text = text.rsplit(|&byte| byte == b' ').next().filter(|_| is_list(text)).unwrap_or(text);
     let (number, suffix) =
         text.split_at(text.iter().rposition(u8::is_ascii_digit).map_or(0, |last| last + 1));
     let Some(number) = marks.number(number.trim_ascii(), b",")? else { return Ok(None) };

@@ -1,3 +1,5 @@
+mod formats;
+
 use std::io::Write;
 
 use super::*;
@@ -234,6 +236,8 @@ fn what_could_be_read_two_ways_is_refused_with_the_option_that_settles_it() {
         ("time\n2025-01-29\n", "not a date with a time of day"),
         ("time;cost\n1738108801;1.000\n", "log:2: `1.000` may be thousands or have a fraction"),
         ("when,user\n1738108801,a\n", "a header that names a time column"),
+        ("time\n46085.3333333333\n", "log:2: the time looks like a spreadsheet date"),
+        ("192.0.2.1 - - [29/Jan/2025:00:00:01 +0000] 200 \"GET / HTTP/1.1\"\n", "--log-format"),
         ("PK\x03\x04", "save it as CSV"),
     ] {
         let refusal = refusal(log, &["user"]);
@@ -351,7 +355,24 @@ fn oversized_input_is_skipped_or_refused() {
 #[test]
 fn mangled_logs_never_panic() {
     type Reader = fn(&[u8]);
-    let samples: [(Reader, &str); 5] = [
+    let samples: [(Reader, &str); 10] = [
+        (
+            crate::fuzz::given_format,
+            "%h:%p %{%F %T}t \\\"%r\\\" %U%q %D\n::1:80 2025-01-29 00:00:13 \"GET / HTTP/1.1\" /a?b 5",
+        ),
+        (
+            crate::fuzz::given_format,
+            "$msec|$host$uri ${upstream_addr} a=$b\n1738108813.5|h/p 10.0.0.1:80, u : v a=c",
+        ),
+        (crate::fuzz::w3c, "2025-01-29 00:00:13 ::1 /a \"b c\" 200 0.5\n#Fields: date time"),
+        (
+            crate::fuzz::gateway_json,
+            r#"{"ts":1738108814,"request":{"client_ip":"a, b","headers":{"User-Agent":["c"]}}}"#,
+        ),
+        (
+            crate::fuzz::log,
+            r#"lb h[7]: ::1:5 [29/Jan/2025:00:00:13.1] f b/s 0/0/1/7/8 200 5 - - ---- 1/1 0/0 {a} "GET http://h/ HTTP/2.0""#,
+        ),
         (
             crate::fuzz::access_log,
             r#"h:1 ::1 - u [29/Jan/2025:00:00:13 +0000] "GET /\x41 HTTP/1.1" 500 5 "-" "a\"" rt="0.1" 2.5"#,
