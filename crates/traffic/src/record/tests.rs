@@ -171,3 +171,21 @@ fn a_directory_in_use_and_an_unknown_version_are_refused() {
         "r:1: this record is of version `2`, and this sluicegate reads 1"
     );
 }
+
+/// Two runs of `serve --record` with the same four requests. The first was stopped, the second killed.
+#[test]
+fn a_record_written_by_version_0_1_opens_whole() {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/record/written-by-0.1");
+    let analysis = analysis(&directory);
+    assert_eq!((analysis.requests, &analysis.reading), (8, &crate::Reading::default()));
+    assert_eq!(analysis.first, Some(Timestamp(1_798_887_020_000_000)));
+    let callers = analysis.callers.iter().flat_map(|callers| &callers.heaviest);
+    assert_eq!(
+        callers.map(|caller| (&*caller.key, caller.requests)).collect::<Vec<_>>(),
+        [("u-7", 4), ("-", 2), ("华东\\t店", 2), ("203.0.113.7", 4)]
+    );
+    // Each of the four payments cost 3.
+    let rules = Rules::parse("rules: [{name: pay, match: {api: pay}, limit: 11/day}]").unwrap();
+    let report = Replay::new(rules).run(&[Input::path(directory)], &ReadOptions::default()).unwrap();
+    assert_eq!((report.rules[0].matched, report.denied), (4, 1));
+}
