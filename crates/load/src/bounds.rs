@@ -19,52 +19,77 @@ pub struct Bounds {
     pub max_errors: Option<u64>,
 }
 
+/// Of the runs of seconds that end with one second, the one furthest over the limit.
+pub(crate) struct Run {
+    /// Its first second, from 1.
+    first: usize,
+    /// The tokens that it admitted beyond what the limit allows; negative if some were left.
+    pub excess: f64,
+}
+
 impl Report {
-    /// Notes the limit, and in [`broken`](Self::broken) each bound that does not hold.
+    /// Notes the limit, and each bound in [`held`](Self::held) or [`broken`](Self::broken).
     pub fn judge(&mut self, bounds: &Bounds) {
+        (self.limit, self.burst) =
+            (bounds.limit, bounds.limit.map(|it| bounds.burst.unwrap_or(it)));
         let admitted = self.total.admitted as f64 / self.duration.as_secs_f64();
         let (p99, errors) = (self.latency.p99, self.total.errors);
-        let broken = [
+        let compare = |holds: bool, found: String, [within, beyond]: [&str; 2], bound: String| {
+            (holds, format!("{found}, {} {bound}", if holds { within } else { beyond }))
+        };
+        let (at_most, at_least) = (["within", "over"], ["at least", "under"]);
+        let verdicts = [
             (errors > 0 && errors == self.total.offered)
-                .then(|| "no request got a decision".to_owned()),
-            bounds.limit.and_then(|limit| self.worst_excess(limit, bounds.burst.unwrap_or(limit))),
-            bounds
-                .min_admitted
-                .filter(|&least| admitted < least)
-                .map(|least| format!("{admitted:.0} admitted a second, under {least}")),
-            bounds
-                .max_p99
-                .filter(|&most| p99 > most)
-                .map(|most| format!("p99 is {p99:.2?}, over {most:.2?}")),
-            bounds
-                .max_errors
-                .filter(|&most| errors > most)
-                .map(|most| format!("{errors} errors, over {most}")),
+                .then(|| (false, "no request got a decision".to_owned())),
+            self.limit_verdict(),
+            bounds.min_admitted.map(|least| {
+                let found = format!("{admitted:.0} admitted a second");
+                compare(admitted >= least, found, at_least, least.to_string())
+            }),
+            bounds.max_p99.map(|most| {
+                compare(p99 <= most, format!("p99 is {p99:.2?}"), at_most, format!("{most:.2?}"))
+            }),
+            bounds.max_errors.map(|most| {
+                compare(errors <= most, format!("{errors} errors"), at_most, most.to_string())
+            }),
         ];
-        (self.limit, self.broken) = (bounds.limit, broken.into_iter().flatten().collect());
+        (self.held, self.broken) = Default::default();
+        for (holds, words) in verdicts.into_iter().flatten() {
+            if holds { &mut self.held } else { &mut self.broken }.push(words);
+        }
     }
 
-    /// The run of seconds that is furthest over the limit. A request is counted in the second that it was
-    /// due but decided some time before its answer, so a run lasts until its last answer.
-    fn worst_excess(&self, limit: f64, burst: f64) -> Option<String> {
+    fn limit_verdict(&self) -> Option<(bool, String)> {
+        let (limit, burst) = self.limit.zip(self.burst)?;
+        let over = (1..).zip(self.worst_runs()).filter(|(_, run)| run.excess >= 1.0);
+        let worst = over.reduce(|a, b| if b.1.excess > a.1.excess { b } else { a });
+        Some(match worst {
+            Some((last, Run { first, excess })) => {
+                (false, format!("{excess:.0} tokens over the limit in seconds {first} to {last}"))
+            }
+            None => {
+                (true, format!("no run of T seconds admitted over {burst} + {limit} × T tokens"))
+            }
+        })
+    }
+
+    /// A run for each second, if there is a limit. A request is counted in the second that it was due
+    /// but decided some time before its answer, so a run lasts until its last answer.
+    pub(crate) fn worst_runs(&self) -> Vec<Run> {
+        let Some((limit, burst)) = self.limit.zip(self.burst) else { return Vec::new() };
         // The tokens over the rate since `first`, where that sum is highest.
         let (mut first, mut over_rate, mut answered_by) = (0, 0.0, 0.0_f64);
-        let mut worst = None;
+        let mut runs = Vec::new();
         for (second, counts) in self.seconds.iter().enumerate() {
             if over_rate <= 0.0 {
-                (first, over_rate) = (second, 0.0);
+                (first, over_rate) = (second + 1, 0.0);
             }
             let length = (self.duration.as_secs_f64() - second as f64).min(1.0);
             over_rate += counts.admitted as f64 * f64::from(self.cost) - limit * length;
             answered_by = (answered_by - length).max(counts.slowest_us as f64 / 1e6);
-            let excess = over_rate - limit * answered_by - burst;
-            if excess >= 1.0 && worst.is_none_or(|(most, _, _)| excess > most) {
-                worst = Some((excess, first + 1, second + 1));
-            }
+            runs.push(Run { first, excess: over_rate - limit * answered_by - burst });
         }
-        worst.map(|(excess, first, last)| {
-            format!("{excess:.0} tokens over the limit in seconds {first} to {last}")
-        })
+        runs
     }
 }
 

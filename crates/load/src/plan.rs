@@ -1,6 +1,6 @@
 //! What a load test does.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::{Counts, Keys, Rate, Report, Target};
 
@@ -92,6 +92,7 @@ impl Plan {
                 "the duration and the timeout must be above zero and at most 24 hours".into(),
             ));
         }
-        crate::run::run(self, progress)
+        let started = Some(SystemTime::now());
+        Ok(Report { started, ..crate::run::run(self, progress)? })
     }
 }

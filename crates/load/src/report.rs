@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::{Serialize, Serializer};
 
@@ -39,6 +39,18 @@ fn millis<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Err
     serializer.serialize_f64(time.as_micros() as f64 / 1000.0)
 }
 
+/// To the second, as RFC 3339 in UTC.
+pub(crate) fn date(time: SystemTime) -> String {
+    format!("{:.0}", jiff::Timestamp::try_from(time).unwrap_or_default())
+}
+
+fn optional_date<S: Serializer>(
+    time: &Option<SystemTime>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    time.map(date).serialize(serializer)
+}
+
 /// Percentiles of the time from when a request was due to its decision.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Latency {
@@ -70,6 +82,9 @@ impl fmt::Display for Latency {
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Report {
+    /// When the test began.
+    #[serde(serialize_with = "optional_date")]
+    pub started: Option<SystemTime>,
     /// How long requests were sent for.
     #[serde(rename = "duration_ms", serialize_with = "millis")]
     pub duration: Duration,
@@ -87,6 +102,10 @@ pub struct Report {
     pub causes: BTreeMap<String, u64>,
     /// The tokens a second that it was [judged](Self::judge) against.
     pub limit: Option<f64>,
+    /// The burst that goes with that limit.
+    pub burst: Option<f64>,
+    /// The bounds that it kept, in words.
+    pub held: Vec<String>,
     /// The bounds that it broke, in words.
     pub broken: Vec<String>,
 }
@@ -138,6 +157,7 @@ impl fmt::Display for Report {
         self.causes
             .iter()
             .try_for_each(|(cause, count)| writeln!(f, "error, {count} times: {cause}"))?;
+        self.held.iter().try_for_each(|bound| writeln!(f, "held: {bound}"))?;
         self.broken.iter().try_for_each(|bound| writeln!(f, "broken: {bound}"))
     }
 }

@@ -103,8 +103,7 @@ impl Tally {
                 max: at(1.0),
             },
             causes: self.causes.clone(),
-            limit: None,
-            broken: Vec::new(),
+            ..Report::default()
         }
     }
 }

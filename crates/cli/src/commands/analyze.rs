@@ -1,6 +1,7 @@
 //! `sluicegate analyze`.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -28,24 +29,41 @@ pub struct Args {
     logs: Logs,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    // `--html *.log` would otherwise take the first log for the page's name, and overwrite it.
-    if let Some(page) = &args.html {
-        let is_html = page
-            .extension()
-            .is_some_and(|ending| ending.to_ascii_lowercase().to_string_lossy().contains("htm"));
-        let has_data = page.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
-        ensure!(
-            is_html || !has_data,
-            "--html would overwrite {}, which is not named .html",
-            page.display()
-        );
+/// The file that `--html` names, which holds nothing that would be missed.
+pub(super) struct Page(PathBuf);
+
+impl Page {
+    const TITLES: [&str; 2] =
+        ["<title>Traffic report · sluicegate</title>", "<title>sluicegate load test</title>"];
+
+    /// Refuses a file that is not an earlier report: `--html *.log` takes the first log for the page.
+    pub fn claim(path: PathBuf) -> anyhow::Result<Self> {
+        if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
+            let mut start = Vec::new();
+            File::open(&path)
+                .and_then(|file| file.take(1024).read_to_end(&mut start))
+                .with_context(|| path.display().to_string())?;
+            let start = String::from_utf8_lossy(&start);
+            ensure!(
+                Self::TITLES.iter().any(|title| start.contains(title)),
+                "--html would overwrite {}, which is not a sluicegate report",
+                path.display()
+            );
+        }
+        Ok(Self(path))
     }
+
+    pub fn write(self, html: &str) -> anyhow::Result<()> {
+        std::fs::write(&self.0, html).with_context(|| format!("cannot write {}", self.0.display()))
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let page = args.html.map(Page::claim).transpose()?;
     let analyzer = Analyzer { callers: args.by, suggest: args.suggest };
     let analysis = analyzer.run(&args.logs.inputs(), &args.logs.options())?;
-    if let Some(page) = &args.html {
-        std::fs::write(page, analysis.to_html())
-            .with_context(|| format!("cannot write {}", page.display()))?;
+    if let Some(page) = page {
+        page.write(&analysis.to_html())?;
     }
     let text = match &analysis.suggested_rules {
         _ if args.json => serde_json::to_string(&analysis)? + "\n",

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sluicegate_load::{Bounds, Counts, Keys, Plan, Rate, Spike, Target};
 
+use super::analyze::Page;
 use crate::values::{self, attribute, duration, remark};
 
 /// Load-test a running deployment, for a bounded time
@@ -108,6 +109,7 @@ fn show_progress(seconds: &[Counts], total: u64) {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let page = args.html.map(Page::claim).transpose()?;
     let mut plan = Plan::new(args.target, args.duration);
     plan.rate = args.rate.map(|rate| Rate { spikes: args.spike, ..rate });
     (plan.attributes, plan.keys, plan.cost, plan.seed) =
@@ -133,8 +135,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else {
         report.to_string()
     })?;
-    if let Some(path) = args.html {
-        std::fs::write(&path, report.to_html()).with_context(|| path.display().to_string())?;
+    if let Some(page) = page {
+        page.write(&report.to_html())?;
     }
     Ok(if report.broken.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

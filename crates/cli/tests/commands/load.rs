@@ -87,6 +87,15 @@ fn a_broken_bound_fails_the_test_and_is_named() {
     assert_eq!((code, report["broken"].as_array().unwrap().len()), (1, 2), "{report}");
     let page = std::fs::read_to_string(server.directory().join("report.html")).unwrap();
     assert!(page.contains("tokens over the limit in seconds 1 to 1"));
+
+    let (code, report) =
+        load(&server, &format!("{target} --rate 10 --limit 100 --html report.html"));
+    assert_eq!((code, &report["burst"]), (0, &100.0.into()), "{report}");
+    let page = std::fs::read_to_string(server.directory().join("report.html")).unwrap();
+    assert!(page.contains("<h2>Passed</h2>") && page.contains(report["started"].as_str().unwrap()));
+
+    std::fs::write(server.directory().join("notes.html"), "mine").unwrap();
+    run(server.directory(), &format!("load {target} --html notes.html")).fails("would overwrite");
 }
 
 #[test]
