@@ -25,7 +25,7 @@ pub enum Error {
         /// What is unclear, and the option that settles it.
         cause: String,
     },
-    /// The logs as a whole give nothing to report on.
+    /// The logs or the cases as a whole give nothing to report on.
     #[error("{0}")]
     Unusable(String),
     /// The results cannot be written.

@@ -21,6 +21,9 @@ pub struct Args {
     /// Also run these old rules, and show who is newly denied or admitted
     #[arg(long, value_name = "FILE")]
     against: Option<PathBuf>,
+    /// Exit with 1 if a request that the old rules admit is denied
+    #[arg(long, requires = "against")]
+    fail_on_new_denials: bool,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -126,7 +129,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
     tell(&report.reading);
-    finish(written)
+    let code = finish(written)?;
+    let has_new_denials = report.against.is_some_and(|changes| changes.newly_denied.requests > 0);
+    Ok(if args.fail_on_new_denials && has_new_denials { ExitCode::FAILURE } else { code })
 }
 
 /// Says on standard error how the logs were read, and what was amiss.

@@ -49,8 +49,17 @@ fn rules_suggested_from_standard_input_replay_against_the_old_ones() {
 }
 
 #[test]
-fn a_log_is_not_overwritten_by_the_page() {
-    run(directory().path(), "analyze --html orders.csv other.csv").fails("would overwrite");
+fn a_page_overwrites_only_an_earlier_report() {
+    let directory = directory();
+    fs::write(directory.path().join("index.html"), "<!DOCTYPE html><title>Shop</title>").unwrap();
+    let analyze = |page: &str| {
+        let reading = "--time-field at --time-unit ms orders.csv";
+        run(directory.path(), &format!("analyze --html {page} {reading}"))
+    };
+    analyze("orders.csv").fails("would overwrite");
+    analyze("index.html").fails("would overwrite");
+    analyze("report.html").says(0, "3 requests");
+    analyze("report.html").says(0, "3 requests");
 }
 
 #[test]
@@ -66,4 +75,32 @@ fn a_logs_format_is_said_or_given_and_its_fields_and_encoding_are_named() {
     run(path, "analyze own.log --encoding latin1").fails("--log-format");
     run(path, "analyze own.log --encoding latin1 --log-format $msec|$name --field user=name")
         .says(0, "René");
+}
+
+#[test]
+fn new_denials_fail_a_replay_only_if_that_is_asked_for() {
+    let directory = directory();
+    fs::write(directory.path().join("strict.yaml"), ORDERS.replace("2/day", "1/day")).unwrap();
+    let replay = |flags: &str| {
+        run(directory.path(), &format!("replay --time-field at --time-unit ms orders.csv {flags}"))
+    };
+    let (stricter, looser) =
+        ("--rules strict.yaml --against rules.yaml", "--rules rules.yaml --against strict.yaml");
+    replay(stricter).says(0, "Newly denied: 1 request");
+    replay(&format!("{stricter} --fail-on-new-denials")).says(1, "Newly denied: 1 request");
+    replay(&format!("{looser} --fail-on-new-denials")).says(0, "Newly denied: 0 requests");
+    replay("--rules rules.yaml --fail-on-new-denials").fails("--against");
+}
+
+#[test]
+fn a_test_of_rules_exits_by_whether_each_decision_is_the_one_expected() {
+    let directory = directory();
+    let test = |request: &str| {
+        let cases = format!("cases: [{{name: orders, requests: [{request}]}}]");
+        fs::write(directory.path().join("cases.yaml"), cases).unwrap();
+        run(directory.path(), "rules test --rules rules.yaml cases.yaml")
+    };
+    test("{repeat: 2, expect: allowed}").says(0, "1 of 1 case passed");
+    test("{repeat: 3, expect: allowed}").says(1, "request 1 (3 of 3)");
+    test("{expect: maybe}").fails("cases.yaml: case `orders`, request 1");
 }

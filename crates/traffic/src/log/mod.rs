@@ -34,6 +34,7 @@ use self::reorder::Reorder;
 pub(crate) use self::reorder::{Batch, Request};
 use self::schema::{Row, Schema};
 use self::source::{Intake, Seen, Source};
+pub(crate) use self::time::MICROS_END;
 use crate::Error;
 use crate::text::{counted, grouped, quoted};
 

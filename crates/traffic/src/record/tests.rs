@@ -186,6 +186,7 @@ fn a_record_written_by_version_0_1_opens_whole() {
     );
     // Each of the four payments cost 3.
     let rules = Rules::parse("rules: [{name: pay, match: {api: pay}, limit: 11/day}]").unwrap();
-    let report = Replay::new(rules).run(&[Input::path(directory)], &ReadOptions::default()).unwrap();
+    let report =
+        Replay::new(rules).run(&[Input::path(directory)], &ReadOptions::default()).unwrap();
     assert_eq!((report.rules[0].matched, report.denied), (4, 1));
 }

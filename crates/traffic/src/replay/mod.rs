@@ -1,5 +1,6 @@
 //! Logs run through rules, on the logs' own clock.
 
+mod cases;
 mod report;
 mod spread;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use sluicegate::core::rules::Unit;
 use sluicegate::{Attribute, Decision, Rules};
 use smallvec::SmallVec;
 
+pub use self::cases::{CaseReport, Cases};
 pub use self::report::{Change, Changes, KeyCount, ReplayReport, RuleReport};
 use self::trial::{Denials, Trial};
 use crate::log::{Batch, Request, Requests, Wanted};

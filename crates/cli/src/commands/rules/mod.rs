@@ -2,6 +2,7 @@
 
 mod import;
 mod remote;
+mod test;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -26,6 +27,7 @@ enum Action {
     },
     /// Print the JSON Schema of rules files, for an editor
     Schema,
+    Test(test::Args),
     Import(import::Args),
     Pull(remote::Pull),
     Push(remote::Push),
@@ -37,6 +39,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match args.action {
         Action::Check { file } => check(&file),
         Action::Schema => print(&format!("{:#}\n", sluicegate::core::rules::schema())),
+        Action::Test(args) => return args.run(),
         Action::Import(args) => args.run(),
         Action::Pull(args) => args.run(),
         Action::Push(args) => args.run(),
