@@ -13,6 +13,7 @@ svg { width: 100%; height: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .8rem; text-align: right; border-bottom: 1px solid #8884 }
 p, li { overflow-wrap: anywhere }
+time { white-space: nowrap }
 .scroll { overflow-x: auto }
 .verdict { margin: 1rem 0; padding: .1rem 1rem; border-left: 4px solid #888; background: #8881 }
 .verdict.passed { border-color: #1ea05a }
@@ -24,8 +25,10 @@ p, li { overflow-wrap: anywhere }
 @media (max-width: 40rem) {
   .wide { display: none }
   .narrow { display: block }
-  th, td { padding: .2rem .3rem; font-size: .8rem }
-  th:first-child { overflow-wrap: anywhere; min-width: 3.5rem }
+  table { width: 100%; font-size: .8rem }
+  tr { display: grid; grid-template-columns: repeat(5, 1fr) }
+  th, td { padding: .2rem 0 }
+  th:first-child { grid-column: 1 / -1; border: 0; text-align: left; overflow-wrap: anywhere }
 }
 ";
 const INK: RGBColor = RGBColor(128, 128, 128);
@@ -111,7 +114,7 @@ impl Report {
                         "Limit " (limit) " tokens a second, burst " (burst) ". "
                     }
                     "Cost " (self.cost) " a request."
-                    @if let Some(started) = self.started { " Started " (date(started)) "." }
+                    @if let Some(started) = self.started { " Started " time { (date(started)) } "." }
                 }
                 ul {
                     @for bound in &self.broken { li.broken { "Broken: " (bound) } }
@@ -205,7 +208,7 @@ mod tests {
         let allowed = vec![400.0, 200.0, 100.0, 100.0, 200.0];
         assert_eq!(report.admitted_and_allowed(), (vec![300.0, 200.0, 100.0, 0.0, 200.0], allowed));
         let verdict = "<h2>Passed</h2><p>Limit 100 tokens a second, burst 300. Cost 2 a request. \
-                       Started 2025-01-29T00:00:00Z.</p>";
+                       Started <time>2025-01-29T00:00:00Z</time>.</p>";
         assert!(report.to_html().contains(verdict));
     }
 

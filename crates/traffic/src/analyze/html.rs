@@ -73,7 +73,9 @@ fn table(table: &Table) -> Markup {
                 }
             } }
             tbody { @for row in &table.rows { tr {
-                @for (column, cell) in row.iter().enumerate() { td.number[table.is_number(column)] { (cell) } }
+                @for (column, cell) in row.iter().enumerate() {
+                    td.number[table.is_number(column)] data-heading=(table.headings[column]) { (cell) }
+                }
             } } }
         } }
     }

@@ -101,7 +101,7 @@ impl Cases {
         let requests = file.cases.iter().flat_map(|case| &case.requests);
         match requests.map(|request| u64::from(request.repeat.unwrap_or(1))).sum() {
             0 => Err(Error::Unusable("the cases have no request".into())),
-            ..=REQUESTS_MAX => {
+            1..=REQUESTS_MAX => {
                 file.cases.into_iter().map(WrittenCase::check).collect::<Result<_, _>>().map(Self)
             }
             _ => Err(Error::Unusable(format!("more than {}", counted(REQUESTS_MAX, "request")))),

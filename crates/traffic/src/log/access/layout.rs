@@ -67,7 +67,7 @@ pub(super) struct Scan<'a> {
 impl Layout {
     pub fn new(format: &'static TextFormat, template: &Template, schema: &Schema) -> Self {
         let schema = schema.with_aliases(&[format.aliases, VARIABLES].concat());
-        let mut steps = steps(template, &schema, format.names == W3C.names);
+        let mut steps = steps(format, template, &schema);
         let (request, time_taken) = (RequestLine::new(&schema), Self::time_taken(&schema));
         let slots = |step: &Step| -> Vec<usize> {
             let mut slots: Vec<_> = step.targets.iter().map(|target| target.slot).collect();
@@ -186,7 +186,11 @@ impl Layout {
             if step.is_time {
                 *time = Some(value);
             }
-            set_unless_absent(row, &step.targets, value);
+            if self.format.escapes {
+                set_unless_absent(row, &step.targets, value);
+            } else if !matches!(value, b"" | b"-") {
+                row.set(&step.targets, value);
+            }
             rest = match after(rest, &step.after) {
                 Some(rest) => rest,
                 None if !step.after.starts_with(rest) => return garbled(index + 1),
@@ -216,7 +220,7 @@ impl Layout {
     }
 }
 
-fn steps(template: &Template, schema: &Schema, has_cells: bool) -> Vec<Step> {
+fn steps(format: &TextFormat, template: &Template, schema: &Schema) -> Vec<Step> {
     let mut steps = Vec::new();
     for (index, variable) in template.variables.iter().enumerate() {
         let kind = Kind::of(&variable.name);
@@ -224,7 +228,11 @@ fn steps(template: &Template, schema: &Schema, has_cells: bool) -> Vec<Step> {
         let names = [&variable.name].into_iter().chain(&variable.label);
         steps.push(Step {
             kind,
-            end: if has_cells { End::Cell } else { End::of(variable, kind, is_last) },
+            end: match End::of(variable, kind, is_last) {
+                _ if format.names == W3C.names => End::Cell,
+                End::Quote if !format.escapes => End::Text,
+                end => end,
+            },
             after: variable.after.as_bytes().into(),
             targets: names.flat_map(|name| schema.targets(name.as_bytes())).collect(),
             is_time: false,

@@ -13,6 +13,8 @@ pub(in crate::log) struct TextFormat {
     pub aliases: Aliases,
     /// Whether it is one that people extend, so that a bare number at its end is the latency.
     pub is_extended: bool,
+    /// Whether quotes and backslashes in its values are escaped.
+    pub escapes: bool,
 }
 
 pub(in crate::log) struct JsonFormat {
@@ -57,11 +59,15 @@ const LOAD_BALANCER_ALIASES: Aliases =
     &[("host", &["request_host"]), ("request_time", &["target_processing_time"])];
 
 const fn fixed(names: &'static [&str], template: &'static [&str]) -> TextFormat {
-    TextFormat { names, template, aliases: &[], is_extended: false }
+    TextFormat { names, template, aliases: &[], is_extended: false, escapes: true }
 }
 
 const fn extended(names: &'static [&str], template: &'static [&str]) -> TextFormat {
     TextFormat { is_extended: true, ..fixed(names, template) }
+}
+
+const fn unescaped(names: &'static [&str], template: &'static [&str]) -> TextFormat {
+    TextFormat { escapes: false, ..fixed(names, template) }
 }
 
 /// A format comes before any that is the start of it.
@@ -99,7 +105,7 @@ pub(in crate::log) const TEXT_FORMATS: &[TextFormat] = &[
     extended(&["common", "apache", "tomcat"], &[CLIENT, REQUEST]),
     extended(&["vhost_combined", "apache"], &["$host ", CLIENT, REQUEST, BROWSER]),
     extended(&["vhost_common", "apache"], &["$host ", CLIENT, REQUEST]),
-    fixed(
+    unescaped(
         &["istio"],
         &[
             ENVOY_START,
@@ -109,7 +115,7 @@ pub(in crate::log) const TEXT_FORMATS: &[TextFormat] = &[
             " $downstream_remote_address $requested_server_name $route_name",
         ],
     ),
-    fixed(&["envoy"], &[ENVOY_START, ENVOY_END]),
+    unescaped(&["envoy"], &[ENVOY_START, ENVOY_END]),
     TextFormat {
         aliases: &[("host", &["request_host"])],
         ..fixed(

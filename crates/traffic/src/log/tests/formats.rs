@@ -71,7 +71,7 @@ fn each_default_format_is_recognised_and_gives_the_same_request() {
         ),
         (
             "envoy",
-            r#"[2025-01-29T00:00:01.100Z] "POST /pay HTTP/2" 503 UF 0 5 2 - "198.51.100.7,192.0.2.1" "a"b" "id" "shop.example" "10.0.0.2:80""#.into(),
+            r#"[2025-01-29T00:00:01.100Z] "POST /pay HTTP/2" 503 UF 0 5 2 - "198.51.100.7,192.0.2.1" "a "b" c\" "id" "shop.example" "10.0.0.2:80""#.into(),
             "shop.example 2000",
         ),
         (
