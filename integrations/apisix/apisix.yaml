@@ -1,7 +1,6 @@
 # Routes for APISIX in standalone mode. Use one of the two ways.
 routes:
-  # The plugin. In config.yaml, add `sluicegate` to `plugins` and set
-  # `apisix.extra_lua_path: /opt/sluicegate/lua/?.lua`.
+  # The plugin, which the config.yaml beside this file enables.
   - name: orders
     uri: /orders*
     plugins:
@@ -17,6 +16,9 @@ routes:
         # Only these reach sluicegate: list each header that the rules' `attributes` name.
         request_headers: [X-Merchant-Id, X-User-Id, Cookie]
         client_headers: [Retry-After, RateLimit, RateLimit-Policy, Content-Type]
+        # Milliseconds. Keep it a second above the rules' longest `max_wait`, here 10s: when it ends, a
+        # queued request goes ahead before its turn. A hung sluicegate delays each request this long.
+        timeout: 11000
         keepalive_pool: 64
         allow_degradation: true
     upstream: { type: roundrobin, nodes: { "127.0.0.1:3000": 1 } }

@@ -1,7 +1,9 @@
 -- A sluicegate client for nginx's Lua module, and so for OpenResty, Kong and APISIX. It speaks RESP over
 -- kept-alive connections and needs no other library.
 --
--- Call `access` (or `check`) in the access phase and `log` in the log phase.
+-- Call `access` (or `check`) in the access phase, and `header_filter` and `log` in theirs.
+
+local semaphore = require("ngx.semaphore")
 
 local sluicegate = {}
 
@@ -20,6 +22,11 @@ local POOL_SIZE = 64
 -- The most that the server takes as one argument. A longer one must not count as a failure, or padding
 -- a request would get it past the limits.
 local ARGUMENT_BYTES_MAX = 65536
+local GRPC_STATUS = { [400] = 3, [429] = 8, [431] = 8, [503] = 14 }
+
+-- For each client address, a semaphore that is posted when this worker has ended its latest tickets.
+-- The values are weak, since nginx drops a timer when too many are running.
+local ending = setmetatable({}, { __mode = "v" })
 
 local function option(options, name)
   return options[name] or sluicegate.DEFAULTS[name]
@@ -106,8 +113,26 @@ local function header_lines()
 end
 
 local function refuse(status, body)
-  ngx.header["Content-Type"] = "application/json"
-  return status, body
+  local grpc = (ngx.var.content_type or ""):match("^application/grpc[%w+-]*")
+  ngx.header["Content-Type"] = grpc or "application/json"
+  if not grpc then
+    return status, body
+  end
+  -- A gRPC client reads a refusal from the headers of a response that has no body.
+  ngx.header["grpc-status"] = GRPC_STATUS[status]
+  ngx.header["grpc-message"] = body:gsub("[%%%c\127-\255]", function(byte)
+    return string.format("%%%02X", byte:byte())
+  end)
+  ngx.header["Content-Length"] = 0
+  return status, ""
+end
+
+--- Sets the response's quota headers, in place of any of the same names from the upstream.
+function sluicegate.header_filter()
+  local headers = ngx.ctx.sluicegate_headers or {}
+  for position = 1, #headers, 2 do
+    ngx.header[headers[position]] = headers[position + 1]
+  end
 end
 
 --- Decides the current request, sets the response's quota headers and waits for the request's turn.
@@ -117,9 +142,10 @@ end
 -- @return nothing if the request may go ahead, else the status and body to refuse it with
 function sluicegate.check(options, attributes, ip)
   local var = ngx.var
+  ip = ip or var.remote_addr
   local command = {
     "SG.HTTP", string.format("%.0f", option(options, "cost")),
-    ngx.req.get_method(), var.request_uri, var.host, ip or var.remote_addr, header_lines(),
+    ngx.req.get_method(), var.request_uri, var.host, ip, header_lines(),
   }
   for name, value in pairs(attributes or {}) do
     command[#command + 1] = name
@@ -131,6 +157,11 @@ function sluicegate.check(options, attributes, ip)
     end
   end
 
+  -- Tickets end after the response, so a client's next request could find its last one still counted.
+  local ended = ending[ip]
+  if ended then
+    ended:wait(option(options, "timeout_ms") / 1000)
+  end
   local reply = call(options, command)
   if not reply then
     if option(options, "on_failure") == "allow" then
@@ -139,14 +170,13 @@ function sluicegate.check(options, attributes, ip)
     return refuse(503, '{"error":"the rate limiter is unavailable"}')
   end
   local status, wait_ms, ticket, body, headers = unpack(reply)
-  for position = 1, #headers, 2 do
-    ngx.header[headers[position]] = headers[position + 1]
-  end
+  ngx.ctx.sluicegate_headers = headers
+  sluicegate.header_filter()
   if status ~= 200 then
     return refuse(status, body)
   end
   if ticket then
-    local open = ngx.ctx.sluicegate_tickets or {}
+    local open = ngx.ctx.sluicegate_tickets or { ip = ip }
     open[#open + 1] = { options = options, ticket = ticket, start = ngx.now() + wait_ms / 1000 }
     ngx.ctx.sluicegate_tickets = open
   end
@@ -166,20 +196,33 @@ function sluicegate.access(options, attributes)
   end
 end
 
+local function end_tickets(_, tickets, outcome, finish, ended)
+  for _, open in ipairs(tickets) do
+    local latency_ms = string.format("%.0f", math.max(finish - open.start, 0) * 1000)
+    call(open.options, { "SG.DONE", open.ticket, outcome, latency_ms })
+  end
+  if ending[tickets.ip] == ended then
+    ending[tickets.ip] = nil
+  end
+  -- A negative count is the number of requests that wait.
+  ended:post(1 - ended:count())
+end
+
 --- Ends the current request's tickets. A status of 500 or above counts as an error.
 function sluicegate.log()
-  local outcome = ngx.status >= 500 and "ERROR" or "OK"
-  for _, open in ipairs(ngx.ctx.sluicegate_tickets or {}) do
-    local latency_ms = string.format("%.0f", math.max(ngx.now() - open.start, 0) * 1000)
-    -- The log phase has no sockets.
-    local started, cause = ngx.timer.at(0, function()
-      call(open.options, { "SG.DONE", open.ticket, outcome, latency_ms })
-    end)
-    if not started then
-      ngx.log(ngx.ERR, "sluicegate: a ticket stays open until its hold ends: ", cause)
-    end
+  local tickets = ngx.ctx.sluicegate_tickets
+  if not tickets then
+    return
   end
   ngx.ctx.sluicegate_tickets = nil
+  local outcome, ended = ngx.status >= 500 and "ERROR" or "OK", semaphore.new()
+  -- The log phase has no sockets.
+  local started, cause = ngx.timer.at(0, end_tickets, tickets, outcome, ngx.now(), ended)
+  if started then
+    ending[tickets.ip] = ended
+  else
+    ngx.log(ngx.ERR, "sluicegate: a ticket stays open until its hold ends: ", cause)
+  end
 end
 
 return sluicegate

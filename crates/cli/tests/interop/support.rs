@@ -99,7 +99,8 @@ impl Drop for Dialogue {
 }
 
 /// The application behind a gateway. It answers `/fail` with 500, leaves `/hold` unanswered until it is
-/// [released](Self::release), and reports a cost of 150 for everything.
+/// [released](Self::release), and reports a cost of 150 and a limit of its own for
+/// everything.
 pub struct App {
     pub port: u16,
     held: Arc<Mutex<Vec<TcpStream>>>,
@@ -125,7 +126,8 @@ impl App {
     }
 
     fn answer(mut stream: TcpStream, status: u16) {
-        let headers = "Connection: close\r\nContent-Length: 3\r\nX-Cost: 150";
+        let headers =
+            "Connection: close\r\nContent-Length: 3\r\nX-Cost: 150\r\nX-RateLimit-Limit: 999";
         let _ =
             stream.write_all(format!("HTTP/1.1 {status} Done\r\n{headers}\r\n\r\napp").as_bytes());
     }

@@ -1,7 +1,7 @@
--- Stand-ins for as much of Kong's and APISIX's documented plugin interfaces as the plugins use. The
+-- Stand-ins for Kong 3.9 and for APISIX 3.13 and 3.18, as far as the plugins meet them. The
 -- consumer is whoever X-Consumer names, and the client's address is X-Real-Ip if there is one.
 
-local hosts = { kong = {}, apisix = {} }
+local hosts = { kong = {} }
 
 local function client_ip()
   return ngx.var.http_x_real_ip or ngx.var.remote_addr
@@ -13,11 +13,7 @@ local function respond(status, body)
   return ngx.exit(status)
 end
 
--- Refuses what the schema does not name, and fills in its defaults.
-local function configured(conf, fields)
-  for name in pairs(conf) do
-    assert(fields[name], "the schema lacks " .. name)
-  end
+local function with_defaults(conf, fields)
   for name, field in pairs(fields) do
     conf[name] = conf[name] or field.default
   end
@@ -36,7 +32,16 @@ rawset(_G, "kong", {
     get_route = function() return { id = "r-1", name = "checkout" } end,
     get_service = function() return { id = "s-1" } end,
   },
-  response = { exit = respond },
+  response = {
+    exit = function(status, body)
+      -- Kong answers in gRPC's terms only if the response's type, or else the request's, is gRPC.
+      local kind = ngx.header["Content-Type"] or ngx.var.content_type or ""
+      if kind:find("^application/grpc") and status == 429 then
+        ngx.header["grpc-status"] = ngx.header["grpc-status"] or 8
+      end
+      return respond(status, body)
+    end,
+  },
 })
 
 function hosts.kong.access(conf)
@@ -45,7 +50,14 @@ function hosts.kong.access(conf)
     local name, definition = next(field)
     fields[name] = definition
   end
-  return require("kong.plugins.sluicegate.handler"):access(configured(conf, fields))
+  for name in pairs(conf) do
+    assert(fields[name], "unknown field " .. name)
+  end
+  return require("kong.plugins.sluicegate.handler"):access(with_defaults(conf, fields))
+end
+
+function hosts.kong.header_filter()
+  require("kong.plugins.sluicegate.handler"):header_filter({})
 end
 
 function hosts.kong.log()
@@ -54,23 +66,84 @@ end
 
 package.loaded["apisix.core"] = {
   request = { get_remote_client_ip = client_ip },
-  schema = { check = function(schema, conf) return configured(conf, schema.properties) end },
+  -- JSON Schema lets unknown names pass.
+  schema = { check = function(schema, conf) return with_defaults(conf, schema.properties) end },
 }
 
-function hosts.apisix.access(conf)
-  local plugin = require("apisix.plugins.sluicegate")
-  assert(plugin.check_schema(conf))
-  local status, body = plugin.access(conf, {
-    consumer_name = ngx.var.http_x_consumer,
-    var = { route_id = "r-1", route_name = "checkout", service_id = "s-1" },
-  })
-  if status then
-    return respond(status, body)
+package.loaded["apisix.plugins.key-auth"] = {
+  type = "auth",
+  rewrite = function(_, ctx)
+    ctx.consumer_name = ngx.var.http_x_consumer
+    if ngx.var.http_x_consumer == "nobody" then
+      return 401, "unknown key"
+    end
+  end,
+}
+
+-- The built-in list, which APISIX keeps and hands out each time that it reads config.yaml.
+local defaults = { plugins = { "key-auth" } }
+package.loaded["apisix.cli.file"] = { read_yaml_conf = function() return defaults end }
+
+-- Runs a phase of those `plugins` that APISIX has loaded.
+local function run(phase, conf_type, plugins, ctx)
+  ctx.conf_type = conf_type
+  for _, name in ipairs(require("apisix.cli.file").read_yaml_conf().plugins) do
+    local plugin, conf = require("apisix.plugins." .. name), plugins[name]
+    local replaced = conf_type == "global_rule" and plugin.run_policy == "prefer_route"
+      and ctx.matched_route.value.plugins[name]
+    if conf and plugin[phase] and not replaced then
+      local status, body = plugin[phase](conf, ctx)
+      if status then
+        return respond(status, body)
+      end
+    end
   end
 end
 
-function hosts.apisix.log()
-  require("apisix.plugins.sluicegate").log({}, {})
+local function run_everywhere(phase)
+  local ctx = ngx.ctx.api_ctx
+  for _, rule in ipairs(ctx.global_rules) do
+    run(phase, "global_rule", rule, ctx)
+  end
+  run(phase, "route", ctx.matched_route.value.plugins, ctx)
 end
+
+--- APISIX with key-auth on its one route.
+-- @param place gives, for the test's options, the plugin's settings in each global rule and on the route
+function hosts.apisix_with(minor_version, place)
+  require("sluicegate.apisix")
+  local function access(options)
+    local global, on_route = place(options)
+    local plugins = { ["key-auth"] = {}, sluicegate = on_route }
+    local ctx = {
+      global_rules = {},
+      matched_route = { value = { plugins = plugins } },
+      var = { route_id = "r-1", route_name = "checkout", service_id = "s-1" },
+    }
+    ngx.ctx.api_ctx = ctx
+    assert(require("apisix.plugins.sluicegate").check_schema(on_route or global[1]))
+    for position, conf in ipairs(global) do
+      ctx.global_rules[position] = { sluicegate = conf }
+      if minor_version < 17 then
+        run("access", "global_rule", ctx.global_rules[position], ctx)
+      end
+    end
+    ctx.plugins = plugins
+    run("rewrite", "route", plugins, ctx)
+    if minor_version < 17 then
+      run("access", "route", plugins, ctx)
+    else
+      run_everywhere("access")
+    end
+    run_everywhere("before_proxy")
+  end
+  return {
+    access = access,
+    header_filter = function() run_everywhere("header_filter") end,
+    log = function() run_everywhere("log") end,
+  }
+end
+
+hosts.apisix = hosts.apisix_with(18, function(options) return {}, options end)
 
 return hosts

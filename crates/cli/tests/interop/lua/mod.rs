@@ -35,6 +35,7 @@ fn requests_are_limited_with_quota_headers() {
         limits_http_requests(&gateway);
         let allowed = gateway.request("POST /orders", &[("Host", "shop.example")]);
         assert_eq!(allowed.header("x-ratelimit-remaining"), Some("1"));
+        assert!(!format!("{allowed:?}").contains("imit: 999"), "the app's own limit is replaced");
         assert_eq!(allowed.header("ratelimit-policy"), Some(r#""orders";q=2;w=3600"#));
         let denial = gateway.request("GET /search", &[]);
         assert!(denial.body.contains(r#""rule":"address""#), "{denial:?}");
@@ -140,4 +141,65 @@ fn connections_are_kept_alive_and_a_refused_token_is_logged_without_it() {
     assert_eq!(refused.request("GET /", &[]).status, 503);
     let log = refused.process.log();
     assert!(log.contains("WRONGPASS") && !log.contains("guess"), "{log}");
+}
+
+/// APISIX 3.`minor`, where `places` is the plugin's settings in the global rules and on the route.
+fn apisix(minor: u8, places: &str) -> String {
+    format!(r#"require("hosts").apisix_with({minor}, function(it) return {places} end)"#)
+}
+
+#[test]
+#[ignore = "needs nginx with its Lua module"]
+fn apisix_charges_once_and_knows_the_consumer_wherever_the_plugin_is() {
+    let rules = "rules:
+      - {name: each, match: {consumer: '*'}, per: [consumer], limit: 3/h}
+      - {name: slots, algorithm: concurrency, limit: 1, hold: 1h}";
+    for minor in [13, 18] {
+        for places in ["{}, it", "{it}", "{it, it}", "{{cost = 3}}, it"] {
+            let server = sluicegate(rules).start();
+            let gateway = nginx(&server, &apisix(minor, places), PATIENT);
+            let statuses = |times, name| gateway.statuses(times, "GET /", &[("X-Consumer", name)]);
+            assert_eq!(statuses(4, "ann"), [200, 200, 200, 429], "3.{minor}, {places}");
+            assert_eq!(statuses(1, "bob"), [200]);
+            assert_eq!(statuses(1, "nobody"), [401], "the built-in plugins still run");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs nginx with its Lua module"]
+fn a_mistyped_option_is_refused() {
+    let server = sluicegate(HTTP_RULES).start();
+    for module in [KONG, APISIX] {
+        let gateway = nginx(&server, module, "onfailure = 'deny'");
+        assert_eq!(gateway.request("GET /", &[]).status, 500);
+        wait_until("the cause", || gateway.process.log().contains(" onfailure"));
+    }
+}
+
+#[test]
+#[ignore = "needs nginx with its Lua module"]
+fn a_grpc_call_is_refused_in_its_own_terms() {
+    let server = sluicegate("rules: [{name: shut, match: {path: /shut}, limit: 0/s}]").start();
+    for module in [PLAIN, KONG, APISIX] {
+        let gateway = nginx(&server, module, PATIENT);
+        let denial = gateway.request("POST /shut", &[("Content-Type", "application/grpc+proto")]);
+        assert_eq!((denial.header("grpc-status"), denial.body.as_str()), (Some("8"), ""));
+        assert_eq!(denial.header("content-type"), Some("application/grpc+proto"));
+        assert!(denial.header("grpc-message").unwrap().contains(r#""rule":"shut""#));
+    }
+}
+
+#[test]
+#[ignore = "needs nginx with its Lua module"]
+fn one_caller_never_meets_its_own_finished_request() {
+    let server =
+        sluicegate("rules: [{name: slots, algorithm: concurrency, limit: 1, hold: 1h}]").start();
+    // Timers start late, as they do in a busy worker.
+    let late = r#"(function()
+        rawset(_G, "at", rawget(_G, "at") or ngx.timer.at)
+        ngx.timer.at = function(_, ...) return at(0.02, ...) end
+        return require("sluicegate")
+    end)()"#;
+    assert_eq!(nginx(&server, late, PATIENT).statuses(10, "GET /", &[]), [200; 10]);
 }

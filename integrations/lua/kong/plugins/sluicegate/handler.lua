@@ -1,7 +1,7 @@
 local sluicegate = require("sluicegate")
 
 -- After authentication, which names the consumer, and just before Kong's own rate-limiting.
-local Handler = { PRIORITY = 911, VERSION = "0.1.0" }
+local Handler = { PRIORITY = 911, VERSION = "0.2.0" }
 
 local function name_of(entity)
   return entity and (entity.username or entity.name or entity.id)
@@ -18,6 +18,7 @@ function Handler.access(_, conf)
   end
 end
 
+Handler.header_filter = sluicegate.header_filter
 Handler.log = sluicegate.log
 
 return Handler
