@@ -8,6 +8,8 @@ mod tests;
 
 pub use envoy::{Domains, envoy, envoy_attribute_names};
 pub use sentinel::sentinel;
+#[cfg(feature = "config-centres")]
+pub(crate) use sentinel::sentinel_documents;
 
 /// A file to import.
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +26,7 @@ pub struct File<'a> {
 pub struct Imported {
     /// A valid rules file. Its comments repeat the omissions.
     pub yaml: String,
-    /// Whatever was left out or means something else here, one line each, with its file and place.
+    /// Whatever was left out, blocks requests or means something else here, one line each, with its file and place.
     pub omissions: Vec<String>,
 }
 

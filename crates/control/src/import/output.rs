@@ -1,6 +1,6 @@
 //! Collects imported rules, remarks and omissions into a rules file.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Display;
 
 use super::{File, ImportError, Imported};
@@ -10,8 +10,18 @@ use sluicegate_core::rules::{RuleBuilder, Rules, yaml};
 /// Leaves room in a rule's name for the number that makes it unique.
 const NAME_BYTES_MAX: usize = 200;
 
+/// An entry of the `attributes` block.
+pub struct HttpAttribute {
+    pub name: String,
+    /// `header`, `query` or `cookie`.
+    pub source: &'static str,
+    pub field: String,
+}
+
 #[derive(Default)]
 pub struct Output {
+    /// The lines of the `attributes` block, by name.
+    attributes: BTreeMap<String, String>,
     items: String,
     /// The comments that go above the next rule.
     comments: String,
@@ -50,10 +60,40 @@ impl Output {
 
     /// Adds a rule, or names it as an omission if a rules file cannot hold it.
     pub fn add(&mut self, place: impl Display, rule: RuleBuilder) {
+        self.add_reading(place, rule, None);
+    }
+
+    /// As [`add`](Self::add), for a rule that may need an attribute read from HTTP requests. Says
+    /// whether the rule was added.
+    pub fn add_reading(
+        &mut self,
+        place: impl Display,
+        rule: RuleBuilder,
+        read: Option<&HttpAttribute>,
+    ) -> bool {
+        let line = read.map(|it| {
+            let line = format!(
+                "  {}: {{ {}: {} }}\n",
+                yaml::scalar(&it.name),
+                it.source,
+                yaml::scalar(&it.field)
+            );
+            (it.name.clone(), line)
+        });
         let item = yaml::write_rule(&rule.into_node());
-        match Rules::parse(&format!("rules:\n{item}")) {
-            Ok(_) => self.items += &format!("{}{item}\n", std::mem::take(&mut self.comments)),
-            Err(error) => self.omit(place, format_args!("left out: {}", error.cause)),
+        match Rules::parse(&format!(
+            "{}rules:\n{item}",
+            attributes_block(line.iter().map(|(_, line)| line))
+        )) {
+            Ok(_) => {
+                self.items += &format!("{}{item}\n", std::mem::take(&mut self.comments));
+                self.attributes.extend(line);
+                true
+            }
+            Err(error) => {
+                self.omit(place, format_args!("left out: {}", error.cause));
+                false
+            }
         }
     }
 
@@ -69,9 +109,18 @@ impl Output {
 
     pub fn finish(self, origin: &str) -> Imported {
         let list = if self.items.is_empty() { "rules: []" } else { "rules:" };
-        let yaml = format!("# Imported from {origin}.\n{list}\n{}{}", self.items, self.comments);
+        let attributes = attributes_block(self.attributes.values());
+        let yaml = format!(
+            "# Imported from {origin}.\n{attributes}{list}\n{}{}",
+            self.items, self.comments
+        );
         Imported { yaml: format!("{}\n", yaml.trim_end()), omissions: self.omissions }
     }
+}
+
+fn attributes_block<'l>(lines: impl Iterator<Item = &'l String>) -> String {
+    let lines: String = lines.map(String::as_str).collect();
+    if lines.is_empty() { lines } else { format!("attributes:\n{lines}\n") }
 }
 
 /// A line break in a name must not end the comment that quotes it.

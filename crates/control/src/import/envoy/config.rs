@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use sluicegate_core::rules::error::{Place, Quoted, suggestion};
-use sluicegate_core::rules::yaml::{self, Node, Value};
+use sluicegate_core::rules::yaml::{Node, Value};
 use sluicegate_core::rules::{RulesError, units};
 
 const FILE_KEYS: &[&str] = &["domain", "descriptors"];
@@ -19,17 +19,18 @@ const DESCRIPTOR_KEYS: &[&str] = &[
     "detailed_metric",
     "value_to_metric",
 ];
-const LIMIT_KEYS: &[&str] = &["unit", "requests_per_unit", "unlimited", "name", "replaces"];
+const LIMIT_KEYS: &[&str] =
+    &["unit", "requests_per_unit", "unit_multiplier", "unlimited", "name", "replaces"];
 
 /// Its windows align to the Unix epoch, and its months and years have a fixed length.
-const PERIODS: [(&str, &str); 7] = [
-    ("second", "s"),
-    ("minute", "min"),
-    ("hour", "h"),
-    ("day", "day"),
-    ("week", "7day"),
-    ("month", "30day"),
-    ("year", "365day"),
+const PERIODS: [(&str, u64, &str); 7] = [
+    ("second", 1, "s"),
+    ("minute", 1, "min"),
+    ("hour", 1, "h"),
+    ("day", 1, "day"),
+    ("week", 7, "day"),
+    ("month", 30, "day"),
+    ("year", 365, "day"),
 ];
 
 pub struct Config {
@@ -75,11 +76,10 @@ impl Descriptor {
     }
 }
 
-pub fn read(text: &str) -> Result<Config, RulesError> {
-    let file = yaml::parse(text)?.ok_or_else(|| Place::START.error("the file is empty"))?;
-    let omissions = misplaced_keys(&file, FILE_KEYS)?;
-    let domain = required_text(&file, "domain")?;
-    Ok(Config { domain, descriptors: descriptors(&file)?, omissions })
+pub fn read(file: &Node) -> Result<Config, RulesError> {
+    let omissions = misplaced_keys(file, FILE_KEYS)?;
+    let domain = required_text(file, "domain")?;
+    Ok(Config { domain, descriptors: descriptors(file)?, omissions })
 }
 
 pub fn refuse_duplicates<'a>(
@@ -149,25 +149,34 @@ fn limit(node: &Node, omissions: &mut Vec<String>) -> Result<Limit, RulesError> 
             Quoted(&replaced)
         ));
     }
-    let count = node
-        .get("requests_per_unit")
-        .map(|count| count.parse(|text| units::whole(text, 0..=u32::MAX.into())));
-    let count = count.transpose().map_err(|error| error.within("requests_per_unit"))?.unwrap_or(0);
-    let period = PERIODS.iter().find(|(name, _)| name.eq_ignore_ascii_case(&unit));
+    let whole = |key, least| {
+        let number = node
+            .get(key)
+            .map(|number| number.parse(|text| units::whole(text, least..=u32::MAX.into())));
+        number.transpose().map_err(|error| error.within(key))
+    };
+    let count = whole("requests_per_unit", 0)?.unwrap_or(0);
+    let multiplier = whole("unit_multiplier", 1)?.unwrap_or(1);
+    let period = PERIODS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(&unit));
     let rate = match (flag(node, "unlimited")?, period) {
         (true, None) => None,
-        (false, Some((_, period))) => {
-            if node.get("requests_per_unit").is_none() {
-                omissions
-                    .push("it has no `requests_per_unit`, which blocks every request".to_owned());
+        (false, Some((_, units, unit))) => {
+            if count == 0 {
+                omissions.push(
+                    "its `requests_per_unit` is 0 or missing, which blocks every request"
+                        .to_owned(),
+                );
             }
-            Some(format!("{count}/{period}"))
+            Some(match units * multiplier {
+                1 => format!("{count}/{unit}"),
+                units => format!("{count}/{units}{unit}"),
+            })
         }
         (true, Some(_)) => {
             return Err(node.place.error("an `unlimited` limit cannot have a `unit`"));
         }
         (false, None) => {
-            let known = PERIODS.map(|(name, _)| name).join(", ");
+            let known = PERIODS.map(|(name, ..)| name).join(", ");
             return Err(node
                 .place
                 .error(format_args!("the unit {} is not one of {known}", Quoted(&unit))));

@@ -5,6 +5,7 @@
 //! a limit becomes a rule, and the siblings that outrank a step on its way become its `unless`.
 
 mod config;
+mod manifest;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -25,7 +26,7 @@ pub enum Domains {
     Merged,
 }
 
-/// Imports envoyproxy/ratelimit files.
+/// Imports envoyproxy/ratelimit files, or Kubernetes manifests whose ConfigMaps hold them.
 ///
 /// ```
 /// use crate::import::{self, Domains, File};
@@ -36,11 +37,11 @@ pub enum Domains {
 /// # Ok::<(), import::ImportError>(())
 /// ```
 pub fn envoy(files: &[File<'_>], domains: Domains) -> Result<Imported, ImportError> {
-    let configs =
-        files.iter().map(|file| config::read(file.text).map_err(|error| file.error(error)));
-    let configs = configs.collect::<Result<Vec<_>, _>>()?;
+    let found = files.iter().map(manifest::configs).collect::<Result<Vec<_>, _>>()?;
+    let (names, configs): (Vec<_>, Vec<_>) = found.into_iter().flatten().unzip();
     let mut output = Output::default();
-    for (index, (file, config)) in files.iter().zip(&configs).enumerate() {
+    for (index, (name, config)) in names.iter().zip(&configs).enumerate() {
+        let file = &File { name, text: "" };
         let is_same_domain = |other: &&Config| other.domain == config.domain;
         if domains == Domains::Unique && configs[..index].iter().any(|other| is_same_domain(&other))
         {

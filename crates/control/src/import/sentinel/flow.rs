@@ -1,11 +1,15 @@
 //! Flow rules.
 
+use sluicegate_core::Micros;
+
+use super::Document;
+use super::draft::Draft;
 use super::record::{Record, Refusal, require};
 use super::target::{self, Grade, positive};
-use super::{Document, Draft};
 use crate::import::literal;
-use sluicegate_core::Micros;
-use sluicegate_core::rules::units::Duration;
+
+/// Sentinel's default, which only a property of the JVM changes.
+pub const COLD_FACTOR: i64 = 3;
 
 const WARM_UP: i64 = 1;
 const QUEUE: i64 = 2;
@@ -17,63 +21,60 @@ const STRATEGY_CHAIN: i64 = 2;
 pub fn translate(record: &Record, document: &Document<'_>) -> Result<Draft, Refusal> {
     let (count, grade) = (target::count(record)?, target::grade(record)?);
     let is_cluster = record.flag("clusterMode")?;
-    let mut window_ms = 1000;
-    let mut draft = if is_cluster {
-        let config = record.record("clusterConfig")?;
-        require(config.whole("strategy")?.unwrap_or(0) == 0, "a cluster `strategy` of 0")?;
-        window_ms = positive(&config, "windowIntervalMs", 1000)?;
-        require(
-            window_ms % positive(&config, "sampleCount", 10)? == 0,
-            "a window that `sampleCount` divides",
-        )?;
-        target::cluster(record, document, "flow_id", "")?
+    let (mut draft, window) = if is_cluster {
+        let strategy = record.record("clusterConfig")?.whole("strategy")?;
+        require(strategy.unwrap_or(0) == 0, "a cluster `strategy` of 0")?;
+        let window = target::cluster_window(record)?;
+        (target::cluster(record, document, "flow_id", "")?, window)
     } else {
-        local(record, document)?
+        (local(record, document)?, Micros::SECOND)
     };
 
     let behavior =
         if grade == Grade::Rate { record.whole("controlBehavior")?.unwrap_or(0) } else { 0 };
     if grade == Grade::Threads && !is_cluster {
-        return Ok(draft.with(|rule| rule.algorithm("concurrency").set("limit", count.floor())));
+        return Ok(draft.limit("concurrency", count, None));
     } else if grade == Grade::Threads {
-        let cause = "its thread count is a rate here, as on Sentinel's token server: clients never report a call's end";
-        draft.omissions.push(cause.to_owned());
+        draft = draft.noting(
+            "its thread count is a rate here, as on Sentinel's token server: clients never report a call's end",
+        );
     }
-    let draft = if matches!(behavior, QUEUE | WARM_UP_AND_QUEUE) {
-        let max_wait = format!("{}ms", positive(record, "maxQueueingTimeMs", 500)?);
-        draft.with(|rule| {
-            rule.algorithm("leaky-bucket")
-                .set("limit", format!("{count}/s"))
-                .set("max_wait", max_wait)
-        })
+    let queues = matches!(behavior, QUEUE | WARM_UP_AND_QUEUE);
+    draft = if queues {
+        draft.queue(count, Micros::SECOND, positive(record, "maxQueueingTimeMs", 500)?)
     } else {
-        window(draft, count, window_ms)
+        sliding(draft, count, window).0
     };
+    if queues && is_cluster {
+        draft = draft.noting(
+            "it queues across the cluster, so a burst is tighter than on Sentinel's token server, which ignored `controlBehavior`",
+        );
+    }
     if matches!(behavior, WARM_UP | WARM_UP_AND_QUEUE) {
-        let period = format!("{}s", positive(record, "warmUpPeriodSec", 10)?);
-        return Ok(draft.with(|rule| {
-            rule.section("warm_up", [("period", period.as_str()), ("cold_factor", "3")])
-        }));
+        draft = draft.warm_up(positive(record, "warmUpPeriodSec", 10)?, COLD_FACTOR);
+        if is_cluster {
+            draft = draft.noting(format_args!(
+                "its warm-up starts {COLD_FACTOR} times tighter than on Sentinel's token server, which ignored `controlBehavior`"
+            ));
+        }
     }
     Ok(draft)
 }
 
-/// `count` is for each second, whatever the window, and below 1 it admits nothing.
-fn window(mut draft: Draft, count: f64, window_ms: i64) -> Draft {
-    // The nudge keeps a product such as 1.1 × 10 s from landing just under a whole number.
-    let exact = count * window_ms as f64 / 1000.0;
-    let limit = if count < 1.0 { 0.0 } else { (exact + 1e-9).floor().max(1.0) };
-    let limit_text =
-        format!("{limit}/{}", Duration(Micros::from_millis(window_ms.unsigned_abs())).as_period());
-    if (limit - exact).abs() > 1e-6 {
-        draft.omissions.push(format!(
-            "its count of {count} becomes {limit_text}, since a window admits whole requests"
-        ));
-    }
-    draft.with(|rule| rule.algorithm("sliding-window").set("limit", limit_text))
+/// A window as the token server keeps it: `count` is for each second, whatever the `window`, and a
+/// total below 1 admits nothing. Also gives the factor from such a count to the rule's limit.
+pub fn sliding(draft: Draft, count: f64, window: Micros) -> (Draft, f64) {
+    let (draft, divisor) = draft.dividing(count * window.as_secs_f64());
+    let factor = window.as_secs_f64() * divisor;
+    let limit = if count == 0.0 || count < 1.0 && !draft.is_per_client {
+        count
+    } else {
+        (count * factor).max(1.0)
+    };
+    (draft.limit("sliding-window", limit, Some(window)), factor)
 }
 
-/// In cluster mode the client judges callers and chains before it asks.
+/// In cluster mode Sentinel judges neither caller nor chain.
 fn local(record: &Record, document: &Document<'_>) -> Result<Draft, Refusal> {
     let draft = match record.name("limitApp")?.as_deref() {
         None | Some("default") => target::local(record, "", Vec::new())?,
@@ -91,9 +92,7 @@ fn local(record: &Record, document: &Document<'_>) -> Result<Draft, Refusal> {
             .with(|rule| rule.matching("origin", [literal(caller)])),
     };
     match record.whole("strategy")? {
-        Some(STRATEGY_RELATED) => {
-            Err(Refusal::LeftOut("it limits one resource by the traffic of another".to_owned()))
-        }
+        Some(STRATEGY_RELATED) => Err(related()),
         Some(STRATEGY_CHAIN) => {
             let context = record.name("refResource")?;
             require(context.is_some(), "a `refResource`")?;
@@ -101,4 +100,8 @@ fn local(record: &Record, document: &Document<'_>) -> Result<Draft, Refusal> {
         }
         _ => Ok(draft),
     }
+}
+
+pub fn related() -> Refusal {
+    Refusal::LeftOut("it limits one resource by the traffic of another".to_owned())
 }

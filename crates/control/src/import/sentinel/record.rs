@@ -54,6 +54,12 @@ impl Record {
         names.iter().any(|name| self.get(name).is_some())
     }
 
+    /// A copy in which these fields are set.
+    pub fn replacing(&self, fields: impl IntoIterator<Item = (&'static str, Value)>) -> Self {
+        let fields = fields.into_iter().map(|(name, value)| (name.to_owned(), value));
+        Self(self.0.clone().into_iter().chain(fields).collect())
+    }
+
     fn get(&self, name: &str) -> Option<&Value> {
         self.0.get(name).filter(|value| !value.is_null())
     }

@@ -1,9 +1,13 @@
 //! What every kind of rule has: the requests it is about, and its count.
 
+use super::Document;
+use super::draft::Draft;
 use super::record::{Record, Refusal, require};
-use super::{Document, Draft};
 use crate::import::literal;
+use sluicegate_core::Micros;
 use sluicegate_core::rules::RuleBuilder;
+
+pub const MILLISECOND: Micros = Micros::from_millis(1);
 
 /// `thresholdType` for one count across the cluster. Any other value means a count for each client.
 const THRESHOLD_GLOBAL: i64 = 1;
@@ -33,14 +37,35 @@ pub fn positive(record: &Record, field: &str, default: i64) -> Result<i64, Refus
     Ok(number)
 }
 
-fn resource(record: &Record) -> Result<String, Refusal> {
+/// A length of time above 0, counted in `unit`s.
+pub fn duration(
+    record: &Record,
+    field: &str,
+    default: i64,
+    unit: Micros,
+) -> Result<Micros, Refusal> {
+    Ok(Micros(positive(record, field, default)?.unsigned_abs().saturating_mul(unit.0)))
+}
+
+pub fn not_negative(record: &Record, field: &str, default: i64) -> Result<i64, Refusal> {
+    let number = record.whole(field)?.unwrap_or(default);
+    require(number >= 0, &format!("a `{field}` of 0 or more"))?;
+    Ok(number)
+}
+
+/// The window of a rule in cluster mode.
+pub fn cluster_window(record: &Record) -> Result<Micros, Refusal> {
+    let config = record.record("clusterConfig")?;
+    let divides =
+        positive(&config, "windowIntervalMs", 1000)? % positive(&config, "sampleCount", 10)? == 0;
+    require(divides, "a window that `sampleCount` divides")?;
+    duration(&config, "windowIntervalMs", 1000, MILLISECOND)
+}
+
+pub fn resource(record: &Record) -> Result<String, Refusal> {
     let resource = record.name("resource")?;
     require(resource.is_some(), "a `resource`")?;
     Ok(resource.unwrap_or_default())
-}
-
-fn draft(name: String, rule: RuleBuilder) -> Draft {
-    Draft { name, rule, id: None, remarks: Vec::new(), omissions: Vec::new() }
 }
 
 /// A rule that each process enforces alone, with a bucket for each combination of `per`.
@@ -48,13 +73,12 @@ pub fn local(record: &Record, suffix: &str, mut per: Vec<String>) -> Result<Draf
     let resource = resource(record)?;
     let pattern = if record.flag("regex")? {
         per.push("resource".to_owned());
-        let cause = "its regular expression is more than text and `.*`; write it as * patterns";
-        wildcards(&resource).ok_or_else(|| Refusal::LeftOut(cause.to_owned()))?
+        wildcards(&resource).ok_or_else(beyond_wildcards)?
     } else {
         literal(&resource)
     };
     let rule = RuleBuilder::named("").matching("resource", [pattern]).set("scope", "node");
-    Ok(draft(format!("{resource}{suffix}"), if per.is_empty() { rule } else { rule.per(per) }))
+    Ok(Draft::new(format!("{resource}{suffix}"), if per.is_empty() { rule } else { rule.per(per) }))
 }
 
 /// A rule that clients ask for by its flow id, which arrives as `attribute`.
@@ -70,12 +94,14 @@ pub fn cluster(
     let name = format!("{}{suffix}-{id}", resource(record)?);
     let mut draft = Draft {
         id: Some((attribute, id)),
-        ..draft(name, RuleBuilder::named("").matching(attribute, [id]))
+        ..Draft::new(name, RuleBuilder::named("").matching(attribute, [id]))
     };
     if config.whole("thresholdType")? == Some(THRESHOLD_GLOBAL) {
         return Ok(draft);
     }
+    draft.is_per_client = true;
     let namespace = document.namespace.map(str::to_owned).or(record.name("app")?);
+    let namespace = namespace.or(document.app.map(str::to_owned));
     if namespace.is_none() {
         let cause = "no namespace is given, so its count is multiplied by all connected clients; set `per_client`";
         draft.omissions.push(cause.to_owned());
@@ -83,8 +109,14 @@ pub fn cluster(
     Ok(draft.with(|rule| rule.set("per_client", namespace.as_deref().unwrap_or("*"))))
 }
 
+pub fn beyond_wildcards() -> Refusal {
+    Refusal::LeftOut(
+        "its regular expression is more than text and `.*`; write it as * patterns".to_owned(),
+    )
+}
+
 /// The `*` pattern for a regular expression made of plain text and `.*`.
-fn wildcards(expression: &str) -> Option<String> {
+pub fn wildcards(expression: &str) -> Option<String> {
     let expression = expression.strip_prefix('^').unwrap_or(expression);
     let (mut pattern, mut chars) = (String::new(), expression.chars().peekable());
     while let Some(c) = chars.next() {
