@@ -7,6 +7,8 @@ use url::{Url, form_urlencoded};
 
 const NACOS_FORM: &str = "nacos://[USER:PASSWORD@]HOST:PORT/GROUP/DATA_ID";
 const APOLLO_FORM: &str = "apollo://[:ACCESS_KEY@]HOST:PORT/APP/CLUSTER/NAMESPACE";
+/// What chooses among Apollo's releases, under the names that it gives them.
+const APOLLO_SELECTORS: [&str; 3] = ["label", "ip", "dataCenter"];
 
 /// It has no `Debug`, which would show the secret.
 #[derive(Clone)]
@@ -42,12 +44,14 @@ pub(super) struct ApolloPlace {
     pub(super) namespace: String,
     /// The properties that hold rules; none if the namespace is one document.
     pub(super) keys: Vec<String>,
+    /// Those of [`APOLLO_SELECTORS`] that are given.
+    pub(super) selectors: Vec<(&'static str, String)>,
 }
 
 #[derive(Clone)]
 pub(super) enum Format {
     Rules,
-    /// With the namespace of the Sentinel clients, if it is known.
+    /// With the namespace of the Sentinel clients, if the address names it.
     Sentinel(Option<String>),
 }
 
@@ -102,15 +106,16 @@ impl Address {
             ("apollo", [app, cluster, namespace]) => {
                 let keys = options.remove("key").as_deref().map(list).unwrap_or_default();
                 let (app, cluster, namespace) = (app.clone(), cluster.clone(), namespace.clone());
-                let place = ApolloPlace { app, cluster, namespace, keys: keys.clone() };
+                let selectors = APOLLO_SELECTORS.into_iter();
+                let selectors =
+                    selectors.filter_map(|it| Some((it, options.remove(it)?))).collect();
+                let place = ApolloPlace { app, cluster, namespace, keys: keys.clone(), selectors };
                 (Centre::Apollo(place), keys, decode(secret).or_else(|| decode(user)))
             }
             _ => return Err(malformed()),
         };
         let format = match options.remove("format").as_deref() {
-            Some("sentinel") => {
-                Format::Sentinel(options.remove("clients").or_else(|| app_of(&documents)))
-            }
+            Some("sentinel") => Format::Sentinel(options.remove("clients")),
             None if documents.len() <= 1 => Format::Rules,
             None => {
                 return Err(
@@ -124,7 +129,7 @@ impl Address {
             }
         };
         if !options.is_empty() {
-            let own = if kind == "nacos" { "namespace" } else { "key" };
+            let own = if kind == "nacos" { "namespace" } else { "key, label, ip, dataCenter" };
             return Err(format!(
                 "{form} takes the options {own}, context, format and, for Sentinel's format, clients"
             ));
@@ -140,13 +145,4 @@ impl Address {
 /// `None` for an empty text.
 fn decode(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| percent_decode_str(text).decode_utf8_lossy().into_owned())
-}
-
-/// Sentinel's token server finds a namespace's rules under `APP-flow-rules` and `APP-param-rules`.
-fn app_of(documents: &[String]) -> Option<String> {
-    let first = documents.first()?;
-    ["-param-flow-rules", "-flow-rules", "-param-rules"]
-        .iter()
-        .find_map(|end| first.strip_suffix(end))
-        .map(str::to_owned)
 }

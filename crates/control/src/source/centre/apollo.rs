@@ -13,12 +13,17 @@ use url::{Position, Url};
 
 use super::address::ApolloPlace;
 use super::http::{self, Reply};
-use super::{Document, NOT_PUBLISHED, Protocol};
+use super::{Document, Protocol, Published};
 
 /// The server holds a long poll for 60 s.
 const LONG_POLL_TIMEOUT: Duration = Duration::from_secs(90);
 /// Of the discovered services, how many are tried before the address that was given.
 const SERVICES_TRIED_MAX: usize = 3;
+/// Apollo refuses a signature whose time is a minute off. Its `Date` is cut to whole seconds.
+const SKEW_SECONDS_MAX: u64 = 58;
+const NO_RELEASE: &str = "is not published; check the address's app, the namespace's suffix (such \
+    as .yaml), and that the port is the config service's";
+const NO_PROPERTY: &str = "is not published: the namespace has no such property";
 
 pub(super) struct Apollo {
     client: Client,
@@ -46,6 +51,8 @@ struct Notification {
 
 #[derive(Default, Deserialize)]
 struct Release {
+    /// The one that the release belongs to.
+    cluster: Option<String>,
     configurations: BTreeMap<String, String>,
 }
 
@@ -68,6 +75,10 @@ impl Apollo {
         self.client.get(url).header("Timestamp", timestamp).header("Authorization", authorization)
     }
 
+    fn selectors(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.place.selectors.iter().map(|(name, value)| (*name, value.as_str()))
+    }
+
     /// The config services that the meta server names. It is usually one itself, and the only one
     /// within reach when it names its address inside a container.
     async fn discover(&self) -> Result<Vec<Url>, String> {
@@ -85,7 +96,8 @@ impl Apollo {
     async fn read(&self, service: &Url) -> Result<Reply, String> {
         let ApolloPlace { app, cluster, namespace, .. } = &self.place;
         let messages = self.notification.messages.as_ref().map(Value::to_string);
-        let query = messages.as_deref().map(|messages| ("messages", messages));
+        let query =
+            self.selectors().chain(messages.as_deref().map(|messages| ("messages", messages)));
         http::send(self.signed(http::url(service, &["configs", app, cluster, namespace], query)))
             .await
     }
@@ -110,36 +122,45 @@ impl Apollo {
 }
 
 impl Protocol for Apollo {
-    async fn fetch(&mut self) -> Result<Vec<Document>, String> {
+    async fn fetch(&mut self) -> Result<Published, String> {
         let reply = self.read_any().await?;
-        let release: Release = if reply.status == StatusCode::NOT_FOUND {
-            Release::default()
+        let (release, absence) = if reply.status == StatusCode::NOT_FOUND {
+            (Release::default(), NO_RELEASE)
         } else {
-            reply.json()?
+            (reply.json().map_err(|cause| clock_fault(&reply).unwrap_or(cause))?, NO_PROPERTY)
         };
+        let ApolloPlace { cluster, namespace, keys, .. } = &self.place;
+        // A gray release has a cluster of its own too, so only `default` shows the fallback.
+        let fell_back = release.cluster.as_deref() == Some("default")
+            && !cluster.eq_ignore_ascii_case("default");
+        let warning = fell_back.then(|| {
+            format!("Apollo has no release for the cluster {cluster:?}, so the rules are those of \"default\"")
+        });
         let mut values = release.configurations;
-        let keys = match (&self.place.keys[..], values.first_key_value()) {
+        let keys = match (&keys[..], values.first_key_value()) {
             ([], Some((only, _))) if values.len() == 1 => vec![only.clone()],
             ([], Some(_)) => {
                 let content = Err("has several properties; name one with `?key=`");
-                return Ok(vec![Document { name: self.place.namespace.clone(), content }]);
+                return Ok(Published {
+                    documents: vec![Document { name: namespace.clone(), content }],
+                    warning,
+                });
             }
-            ([], None) => vec![self.place.namespace.clone()],
+            ([], None) => vec![namespace.clone()],
             (keys, _) => keys.to_vec(),
         };
-        Ok(keys
-            .into_iter()
-            .map(|name| Document {
-                content: values.remove(&name).map(String::into_bytes).ok_or(NOT_PUBLISHED),
-                name,
-            })
-            .collect())
+        let document = |name| Document {
+            content: values.remove(&name).map(String::into_bytes).ok_or(absence),
+            name,
+        };
+        Ok(Published { documents: keys.into_iter().map(document).collect(), warning })
     }
 
     async fn wait(&mut self) -> Result<(), String> {
         let ApolloPlace { app, cluster, namespace, .. } = &self.place;
         let known = json!([{ "namespaceName": namespace, "notificationId": self.notification.notification_id }]).to_string();
         let query = [("appId", app.as_str()), ("cluster", cluster), ("notifications", &known)];
+        let query = query.into_iter().chain(self.selectors());
         let url =
             http::url(self.service.as_ref().unwrap_or(&self.meta), &["notifications", "v2"], query);
         let reply = http::send(self.signed(url).timeout(LONG_POLL_TIMEOUT)).await?;
@@ -150,6 +171,16 @@ impl Protocol for Apollo {
         }
         Ok(())
     }
+}
+
+/// The cause of a refusal, if the reply's `Date` shows that it is the clock.
+fn clock_fault(reply: &Reply) -> Option<String> {
+    let theirs =
+        jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(reply.header("Date")?).ok()?;
+    let skew = theirs.as_second().abs_diff(jiff::Timestamp::now().as_second());
+    (reply.is_refusal() && skew > SKEW_SECONDS_MAX).then(|| {
+        format!("it answered {}; its clock and this host's are {skew} s apart, and must agree within a minute", reply.status)
+    })
 }
 
 fn signature(key: &str, timestamp: &str, url: &Url) -> String {

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::time::Duration;
 
+use reqwest::header::HeaderMap;
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
 use url::Url;
@@ -46,6 +47,7 @@ pub(super) fn url<'a>(
 
 pub(super) struct Reply {
     pub(super) status: StatusCode,
+    headers: HeaderMap,
     pub(super) body: Vec<u8>,
 }
 
@@ -58,18 +60,22 @@ pub(super) async fn send(request: RequestBuilder) -> Result<Reply, String> {
         }
         body.extend_from_slice(&chunk);
     }
-    Ok(Reply { status: response.status(), body })
+    Ok(Reply { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
 }
 
 impl Reply {
+    pub(super) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    pub(super) fn is_refusal(&self) -> bool {
+        matches!(self.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+    }
+
     /// The body is left out, since a server may repeat the request in it.
     pub(super) fn unexpected(&self) -> String {
-        match self.status {
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                format!("it answered {}; check the credentials", self.status)
-            }
-            status => format!("it answered {status}"),
-        }
+        let hint = if self.is_refusal() { "; check the credentials" } else { "" };
+        format!("it answered {}{hint}", self.status)
     }
 
     pub(super) fn json<T: DeserializeOwned>(&self) -> Result<T, String> {
