@@ -7,3 +7,4 @@ mod forward_auth;
 mod lua;
 mod sentinel;
 mod support;
+mod webhook;

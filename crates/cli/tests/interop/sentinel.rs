@@ -133,10 +133,14 @@ fn several_jvms_share_limits_queues_and_parameters() {
         assert!(started.elapsed() >= Duration::from_millis(least_ms), "{command}");
     }
 
-    for length in [996, 997, 1019, 1020] {
+    for length in [996, 997, 1019] {
         fleet.admits(&format!("param 1 5 5 string:{}", "x".repeat(length)), 10);
         fleet.admits("flow 7 2 2", 6);
     }
+
+    // The client leaves this one out, and falls back to its own copy of the rule, which has a count of 0.
+    fleet.admits(&format!("param 1 5 5 string:{}", "x".repeat(1020)), 0);
+    server.process.wait_for_log("left out the parameter of param_flow_id 1");
 
     assert!(fleet.replies("token 19 34 2").iter().all(|&reply| reply == (3, 0)));
     server.process.wait_for_log("no rule matches flow_id 19");

@@ -99,8 +99,8 @@ impl Drop for Dialogue {
 }
 
 /// The application behind a gateway. It answers `/fail` with 500, leaves `/hold` unanswered until it is
-/// [released](Self::release), and reports a cost of 150 and a limit of its own for
-/// everything.
+/// [released](Self::release), and states a limit of its own to `/orders?own`, and reports a cost of 150
+/// for everything.
 pub struct App {
     pub port: u16,
     held: Arc<Mutex<Vec<TcpStream>>>,
@@ -117,19 +117,18 @@ impl App {
                 let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
                 match head.first().and_then(|line| line.split(' ').nth(1)) {
                     Some("/hold") => held.lock().unwrap().push(stream),
-                    Some("/fail") => Self::answer(stream, 500),
-                    _ => Self::answer(stream, 200),
+                    Some("/fail") => Self::answer(stream, "500 Failed"),
+                    Some("/orders?own") => Self::answer(stream, "200 OK\r\nX-RateLimit-Limit: 999"),
+                    _ => Self::answer(stream, "200 OK"),
                 }
             }
         });
         app
     }
 
-    fn answer(mut stream: TcpStream, status: u16) {
-        let headers =
-            "Connection: close\r\nContent-Length: 3\r\nX-Cost: 150\r\nX-RateLimit-Limit: 999";
-        let _ =
-            stream.write_all(format!("HTTP/1.1 {status} Done\r\n{headers}\r\n\r\napp").as_bytes());
+    fn answer(mut stream: TcpStream, start: &str) {
+        let headers = "Connection: close\r\nContent-Length: 3\r\nX-Cost: 150";
+        let _ = stream.write_all(format!("HTTP/1.1 {start}\r\n{headers}\r\n\r\napp").as_bytes());
     }
 
     pub fn holds(&self) -> usize {
@@ -137,7 +136,7 @@ impl App {
     }
 
     pub fn release(&self) {
-        self.held.lock().unwrap().drain(..).for_each(|stream| Self::answer(stream, 200));
+        self.held.lock().unwrap().drain(..).for_each(|stream| Self::answer(stream, "200 OK"));
     }
 }
 

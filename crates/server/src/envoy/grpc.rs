@@ -20,6 +20,7 @@ const PREFIX_BYTES: usize = 5;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 static STATUS: HeaderName = HeaderName::from_static("grpc-status");
+static ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
 static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 
 pub(super) type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
@@ -56,6 +57,7 @@ impl Refusal {
 
     pub fn into_reply(self) -> Reply {
         let mut reply = reply(Empty::new().boxed_unsync());
+        reply.headers_mut().insert(&ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         reply.headers_mut().insert(&STATUS, (self.status as u16).into());
         if let Ok(cause) =
             HeaderValue::try_from(utf8_percent_encode(&self.cause, ESCAPED).to_string())

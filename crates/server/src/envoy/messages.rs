@@ -37,7 +37,7 @@ pub(super) struct Descriptor {
     #[prost(message, repeated, tag = 1)]
     pub entries: Vec<Entry>,
     #[prost(message, optional, tag = 2)]
-    pub limit: Option<RateLimit>,
+    pub limit: Option<Override>,
     /// Outranks the request's, and 0 means 0.
     #[prost(message, optional, tag = 3)]
     pub hits_addend: Option<u64>,
@@ -55,7 +55,25 @@ pub(super) struct Entry {
     pub value: Bytes,
 }
 
-/// A status's limit, and without `name` a descriptor's override.
+/// A descriptor's own limit.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Override {
+    #[prost(uint32, tag = 1)]
+    pub requests_per_unit: u32,
+    #[prost(enumeration = "Unit", tag = 2)]
+    pub unit: i32,
+    #[prost(message, optional, tag = 3)]
+    pub unit_multiplier: Option<u32>,
+}
+
+impl Override {
+    /// How many units its window lasts, if more than one.
+    pub fn multiplier(&self) -> Option<u32> {
+        self.unit_multiplier.filter(|&multiplier| multiplier > 1)
+    }
+}
+
+/// A status's limit.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct RateLimit {
     #[prost(uint32, tag = 1)]
@@ -64,6 +82,8 @@ pub(super) struct RateLimit {
     pub unit: i32,
     #[prost(bytes = "bytes", tag = 3)]
     pub name: Bytes,
+    #[prost(message, optional, tag = 4)]
+    pub unit_multiplier: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]

@@ -15,12 +15,12 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use prost::Message;
 use sluicegate::core::{FixedWindow, Key, Quota, Span};
-use sluicegate::{Action, Attribute, Item, Limiter, Pending, Reason, Report, RuleName};
+use sluicegate::{Action, Attribute, Item, Limiter, Micros, Pending, Reason, Report, RuleName};
 use sluicegate_control::import::envoy_attribute_names;
 use smallvec::SmallVec;
 
 use super::grpc::Refusal;
-use super::messages::{Descriptor, RateLimit, RateLimitRequest, RateLimitResponse};
+use super::messages::{Descriptor, Override, RateLimitRequest, RateLimitResponse};
 use super::response;
 use crate::context::{BadRequest, Context};
 
@@ -85,7 +85,7 @@ impl Request {
         };
         match request.descriptors.iter().position(lacks_unit) {
             Some(position) => Err(Refusal::invalid(format!(
-                "the limit of descriptor {} has no known unit",
+                "the limit of descriptor {} has no known unit, or too long a window",
                 position + 1
             ))),
             None => Ok(Self(request)),
@@ -124,7 +124,7 @@ impl Request {
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
         }
-        Ok(response::reporting(&report, descriptors.len()))
+        Ok(response::reporting(&report, descriptors))
     }
 
     fn looks_like_a_report(&self) -> bool {
@@ -174,7 +174,10 @@ impl Request {
             // The number is no part of the key, so that changing it hands nothing back.
             Some((limit, quota)) => {
                 let unit = limit.unit.to_be_bytes();
-                let mut parts = SmallVec::<[&[u8]; 8]>::from_slice(&[&self.0.domain, &unit]);
+                let multiplier = limit.multiplier().map(u32::to_be_bytes);
+                let window: SmallVec<[u8; 8]> =
+                    unit.into_iter().chain(multiplier.into_iter().flatten()).collect();
+                let mut parts = SmallVec::<[&[u8]; 8]>::from_slice(&[&self.0.domain, &window]);
                 parts.extend(
                     descriptor.entries.iter().flat_map(|it| [it.key.as_bytes(), &it.value]),
                 );
@@ -185,9 +188,10 @@ impl Request {
     }
 }
 
-/// An override's quota; `None` if it has no unit.
-fn quota(limit: &RateLimit) -> Option<Quota> {
-    let span = Span::Every(limit.unit().length()?);
+/// An override's quota; `None` if it has no unit, or too long a window.
+fn quota(limit: &Override) -> Option<Quota> {
+    let window = limit.unit().length()?.0.checked_mul(limit.multiplier().unwrap_or(1).into());
+    let span = Span::Every(window.map(Micros).filter(|&window| window <= Micros::MAX)?);
     Some(match limit.requests_per_unit.into() {
         0 => Quota::Blocked,
         limit => Quota::FixedWindow(FixedWindow { limit, span }),

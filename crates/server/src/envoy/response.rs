@@ -5,16 +5,20 @@ use sluicegate::core::Quota;
 use sluicegate::{Decision, Micros, Report};
 
 use super::messages::{
-    Code, DescriptorStatus, HeaderValue, RateLimit, RateLimitResponse, Seconds, Unit,
+    Code, Descriptor, DescriptorStatus, HeaderValue, RateLimit, RateLimitResponse, Seconds, Unit,
 };
 
-pub(super) fn reporting(report: &Report, descriptors: usize) -> RateLimitResponse {
+pub(super) fn reporting(report: &Report, descriptors: &[Descriptor]) -> RateLimitResponse {
     // Envoy sends none of its own.
     let retry_after = retry_seconds(&report.decision)
         .map(|seconds| HeaderValue { key: "retry-after".into(), value: seconds.to_string() });
     RateLimitResponse {
         overall_code: code(&report.decision).into(),
-        statuses: (0..descriptors).map(|item| status(&report.item(item))).collect(),
+        statuses: descriptors
+            .iter()
+            .enumerate()
+            .map(|(item, it)| status(&report.item(item), it))
+            .collect(),
         response_headers_to_add: retry_after.into_iter().collect(),
     }
 }
@@ -36,16 +40,19 @@ fn retry_seconds(decision: &Decision) -> Option<u64> {
 
 /// As envoyproxy/ratelimit has it, what remains is 0 without a rule and over the limit, and the
 /// largest number under an unlimited rule.
-fn status(decision: &Decision) -> DescriptorStatus {
+fn status(decision: &Decision, descriptor: &Descriptor) -> DescriptorStatus {
     let mut status = DescriptorStatus { code: code(decision).into(), ..Default::default() };
     let Some(rule) = decision.rule() else { return status };
     if decision.is_allowed() {
         status.limit_remaining = decision.remaining().map_or(u32::MAX, clamp);
     }
     if let Some((requests, unit)) = per_unit(decision.quota()) {
+        // Only a caller that sends a multiplier is known to read one; another would take 30 s for 1 s.
+        let own = descriptor.limit.as_ref().filter(|limit| limit.multiplier().is_some());
         status.current_limit = Some(RateLimit {
             requests_per_unit: clamp(requests),
-            unit: unit.into(),
+            unit: own.map_or(unit.into(), |limit| limit.unit),
+            unit_multiplier: own.and_then(|limit| limit.unit_multiplier),
             name: Bytes::from_static(rule.as_bytes()),
         });
         let seconds = retry_seconds(decision).unwrap_or(decision.reset_ms().div_ceil(1000));

@@ -53,7 +53,10 @@ impl Fixture {
             self.metadata.iter().fold(request, |it, &(name, value)| it.header(name, value));
         let reply = self.sender.send_request(request.body(body.into()).unwrap()).await.unwrap();
         match reply.headers().get("grpc-status") {
-            Some(status) => Err(status.to_str().unwrap().parse().unwrap()),
+            Some(status) => {
+                assert_eq!(reply.headers()["grpc-accept-encoding"], "identity");
+                Err(status.to_str().unwrap().parse().unwrap())
+            }
             None => Ok(reply.into_body()),
         }
     }
@@ -121,7 +124,7 @@ fn refunding(cost: u64, entries: &str) -> Descriptor {
 }
 
 fn limited(requests_per_unit: u32, unit: Unit, descriptor: Descriptor) -> Descriptor {
-    let limit = RateLimit { requests_per_unit, unit: unit.into(), name: Bytes::new() };
+    let limit = Override { requests_per_unit, unit: unit.into(), unit_multiplier: None };
     Descriptor { limit: Some(limit), ..descriptor }
 }
 
@@ -249,6 +252,25 @@ async fn an_override_replaces_the_rules_and_keeps_its_usage_when_it_changes() {
     assert_eq!(gate.left(&[hourly(7, refunding(3, "user=u"))]).await, "4");
     gate.clock.advance(Duration::from_secs(3600));
     assert_eq!(gate.left(&[hourly(7, of("user=u"))]).await, "6");
+}
+
+#[tokio::test]
+async fn an_overrides_window_is_its_unit_times_its_multiplier() {
+    let mut gate = Fixture::new(SHOP).await;
+    // 2 in 30 seconds, as Envoy's own definitions encode it.
+    let limit = Override::decode(&[0x08, 2, 0x10, 1, 0x1a, 2, 0x08, 30][..]).unwrap();
+    let slow = [Descriptor { limit: Some(limit.clone()), ..of("user=u") }];
+    let stated = gate.ask(0, &slow).await.unwrap().statuses.remove(0).current_limit.unwrap();
+    assert_eq!((stated.unit(), stated.unit_multiplier), (Unit::Second, Some(30)));
+    for (seconds, left) in [(1, "0"), (28, "over"), (1, "1")] {
+        gate.clock.advance(Duration::from_secs(seconds));
+        assert_eq!(gate.left(&slow).await, left);
+    }
+    let endless = Override { unit: Unit::Year.into(), unit_multiplier: Some(u32::MAX), ..limit };
+    assert_eq!(
+        gate.ask(0, &[Descriptor { limit: Some(endless), ..of("a=b") }]).await.err(),
+        Some(3)
+    );
 }
 
 #[tokio::test]

@@ -62,7 +62,7 @@ impl Observer {
         let is_sidecar =
             limiter.store_status().is_some_and(|store| store.address.starts_with("sluicegate"));
         limiter.metrics().set_role(if is_sidecar { Role::Sidecar } else { Role::TokenServer });
-        let webhook = config.webhook.map(|webhook| Sender::new(webhook, limiter.board()));
+        let webhook = config.webhook.map(|webhook| Sender::new(webhook, limiter));
         let (snapshot, mut window) = (limiter.metrics().snapshot(), Window::default());
         window.push(&snapshot);
         Ok(Self {

@@ -186,7 +186,7 @@ fn more_held_replies_than_a_connection_may_be_owed_all_arrive() {
         "{name: q, match: {param_flow_id: 1}, algorithm: leaky-bucket, limit: 50000/s}",
     );
     let mut client = fixture.connect();
-    client.send(&param(1, &[]).repeat(2 * AWAITED_MAX));
+    client.send(&param(1, &[string(b"a")]).repeat(2 * AWAITED_MAX));
     assert!((0..2 * AWAITED_MAX).all(|_| client.receive()[5] == 0));
 }
 
@@ -227,14 +227,14 @@ fn several_values_are_all_or_nothing() {
 }
 
 #[test]
-fn long_and_missing_parameters_are_answered_and_limited() {
+fn a_long_parameter_is_limited_and_a_missing_one_is_left_to_the_client() {
     let fixture = Fixture::new(&[ORDERS, ONE_EACH].join(","));
     let mut client = fixture.connect();
     for length in [996, 997, 1019, 1020, 16_000] {
         assert_eq!(client.passes(&param(222, &[string(&vec![b'x'; length])]), 2), 1);
         assert_eq!(client.call(&flow(111, 1)).0, OK);
     }
-    assert_eq!(client.passes(&param(222, &[]), 2), 1);
+    assert_eq!([(); 3].map(|()| client.call(&param(222, &[])).0), [BAD_REQUEST; 3]);
     assert_eq!(client.call(&param(222, &[string(&[b'x'; 65_000])])).0, BLOCKED);
 }
 

@@ -51,6 +51,9 @@ pub(super) fn param_flow(
     count: u64,
     values: &[Value<'_>],
 ) -> Pending<Answer> {
+    if values.is_empty() {
+        return at_once(Reply::of(without_values(context, state, id)));
+    }
     let mut digits = itoa::Buffer::new();
     let named = (PARAM_FLOW_ID.as_bytes(), digits.format(id).as_bytes());
     let texts: SmallVec<[_; 2]> = values.iter().map(|value| value.describe()).collect();
@@ -58,11 +61,7 @@ pub(super) fn param_flow(
         .iter()
         .map(|(kind, text)| [named, (b"param", &text.0), (b"param_type", kind.as_bytes())])
         .collect();
-    let mut parts: SmallVec<[_; 2]> = described.iter().map(|attributes| &attributes[..]).collect();
-    // The client leaves out a value that is too long. Such requests share one bucket.
-    if parts.is_empty() {
-        parts.push(std::slice::from_ref(&named));
-    }
+    let parts: SmallVec<[_; 2]> = described.iter().map(|attributes| &attributes[..]).collect();
     let are_several = values.len() > 1;
     match decide(context, state, (PARAM_FLOW_ID, id), &parts, count, Action::Take) {
         Ok(decided) => decided.map(move |decision| {
@@ -75,6 +74,26 @@ pub(super) fn param_flow(
         }),
         Err(status) => at_once(Reply::of(status)),
     }
+}
+
+/// The client leaves out a value that is no primitive or string, or is too long. One bucket for all
+/// such requests would make a limit for each value into one for all, so the client is sent back to
+/// its own copy of the rule, which sees the value.
+#[cold]
+fn without_values(context: &Context, state: &State, id: u64) -> Status {
+    let limiter = &context.limiter;
+    match limiter.emergency().0 {
+        Emergency::AllowAll => return Status::Ok,
+        Emergency::DenyAll => return Status::Blocked,
+        _ => {}
+    }
+    if state.unknown.is_news("param", id, limiter.now()) {
+        tracing::warn!(
+            "sentinel: a client left out the parameter of {PARAM_FLOW_ID} {id}, so it limits each value \
+             alone, or without fallbackToLocalWhenFail not at all; pass a primitive or a short string"
+        );
+    }
+    Status::BadRequest
 }
 
 /// Decides one item for each of `parts`, all or nothing.

@@ -1,4 +1,4 @@
-//! Which ids without a rule the log has lately named.
+//! Which ids without a rule, or without their parameter, the log has lately named.
 
 use std::collections::HashSet;
 

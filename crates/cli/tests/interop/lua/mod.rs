@@ -33,7 +33,7 @@ fn requests_are_limited_with_quota_headers() {
         let server = sluicegate(HTTP_RULES).args(["--token", "secret"]).start();
         let gateway = nginx(&server, module, &format!("{PATIENT}, token = 'secret'"));
         limits_http_requests(&gateway);
-        let allowed = gateway.request("POST /orders", &[("Host", "shop.example")]);
+        let allowed = gateway.request("POST /orders?own", &[("Host", "shop.example")]);
         assert_eq!(allowed.header("x-ratelimit-remaining"), Some("1"));
         assert!(!format!("{allowed:?}").contains("imit: 999"), "the app's own limit is replaced");
         assert_eq!(allowed.header("ratelimit-policy"), Some(r#""orders";q=2;w=3600"#));

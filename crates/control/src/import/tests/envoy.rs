@@ -187,7 +187,7 @@ fn an_envoy_file_is_taken_out_of_its_config_map() {
         manifest(&format!("domain: d\n    descriptors: [{{ key: k, rate_limit: {limit} }}]"));
     assert_eq!(
         descriptor_buckets(&imported.unwrap(), &[("k", "x")]),
-        ["d.k [x] 20/14day, fixed window"]
+        ["d.k [x] 20/14day, fixed window in UTC"]
     );
     for (config, cause) in [
         ("domain: [", "f: limits/d.yaml: line"),

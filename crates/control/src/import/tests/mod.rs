@@ -12,7 +12,7 @@ fn buckets(rules: &Rules, request: &str) -> Vec<String> {
         buckets.push(format!(
             "{} [{}] {}",
             rules.list()[bucket.index].name,
-            bucket.key,
+            rules.show_key(bucket.index, &bucket.key),
             bucket.quota
         ));
     });

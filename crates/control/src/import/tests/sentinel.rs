@@ -70,7 +70,7 @@ fn sentinel_rules_keep_their_meaning() {
         ),
         (
             r#""count": 6, "interval": 2, "intervalUnit": 1, "burst": 4"#,
-            "6/2min, burst 10, shared by requests where route is r",
+            "3/min, burst 10, shared by requests where route is r",
         ),
     ] {
         let imported = from_sentinel(&format!(
@@ -307,7 +307,7 @@ fn gateway_rules_take_their_groups_paths_and_their_items_attributes() {
     assert_eq!(limited, [1, 1, 1, 1, 0, 0, 0]);
     assert_eq!(
         buckets(&rules, "route=pay header.x-plan=free ip=192.0.2.1"),
-        ["pay [free] 2/5s, burst 2", "pay-2 [192.0.2.1] 3/s, queued for up to 500ms"]
+        ["pay [free] 24/min, burst 2", "pay-2 [192.0.2.1] 3/s, queued for up to 500ms"]
     );
     assert!(buckets(&rules, "route=pay header.x-plan=gold").is_empty());
     let said = ["limits more paths", "`/v[0-9]` is left out", "`idle`: left out", "never ask"];

@@ -130,12 +130,7 @@ impl Protocol for Apollo {
             (reply.json().map_err(|cause| clock_fault(&reply).unwrap_or(cause))?, NO_PROPERTY)
         };
         let ApolloPlace { cluster, namespace, keys, .. } = &self.place;
-        // A gray release has a cluster of its own too, so only `default` shows the fallback.
-        let fell_back = release.cluster.as_deref() == Some("default")
-            && !cluster.eq_ignore_ascii_case("default");
-        let warning = fell_back.then(|| {
-            format!("Apollo has no release for the cluster {cluster:?}, so the rules are those of \"default\"")
-        });
+        let warning = fallback_warning(cluster, &release);
         let mut values = release.configurations;
         let keys = match (&keys[..], values.first_key_value()) {
             ([], Some((only, _))) if values.len() == 1 => vec![only.clone()],
@@ -173,6 +168,16 @@ impl Protocol for Apollo {
     }
 }
 
+/// Apollo serves the cluster `default` in place of one that has no release. A gray release has a
+/// cluster of its own too, so no other name shows that.
+fn fallback_warning(cluster: &str, release: &Release) -> Option<String> {
+    let fell_back =
+        release.cluster.as_deref() == Some("default") && !cluster.eq_ignore_ascii_case("default");
+    fell_back.then(|| {
+        format!("Apollo has no release for the cluster {cluster:?}, so the rules are those of \"default\"")
+    })
+}
+
 /// The cause of a refusal, if the reply's `Date` shows that it is the clock.
 fn clock_fault(reply: &Reply) -> Option<String> {
     let theirs =
@@ -195,6 +200,22 @@ fn signature(key: &str, timestamp: &str, url: &Url) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_default_cluster_in_place_of_another_is_warned_of() {
+        let warns = |(asked, served): (&str, &str)| {
+            let release =
+                serde_json::from_value(json!({ "cluster": served, "configurations": {} }));
+            fallback_warning(asked, &release.unwrap()).is_some()
+        };
+        let cases = [
+            ("eest", "default"),
+            ("default", "default"),
+            ("east", "east"),
+            ("east", "20301111-gray"),
+        ];
+        assert_eq!(cases.map(warns), [true, false, false, false]);
+    }
 
     #[test]
     fn the_signature_is_that_of_apollos_own_test() {

@@ -1,6 +1,7 @@
 //! Alerts as each kind of receiver wants them.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -101,6 +102,12 @@ impl Format {
             Self::Json | Self::Slack => return None,
         };
         serde_json::from_slice::<Value>(reply).ok()?[field].as_i64().filter(|&code| code != 0)
+    }
+
+    /// How long the service stays deaf after refusing with this code, if it means "too fast".
+    pub(super) fn mute(self, code: i64) -> Option<Duration> {
+        (self == Self::DingTalk && matches!(code, 130_101 | 410_100))
+            .then_some(Duration::from_secs(600))
     }
 }
 

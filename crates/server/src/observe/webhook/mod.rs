@@ -1,6 +1,7 @@
 //! Sending alerts to a webhook, from a bounded queue that nothing else waits for.
 
 mod format;
+mod turns;
 
 use std::fmt;
 use std::time::Duration;
@@ -8,12 +9,15 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
+use sluicegate::Limiter;
 use sluicegate::store::Membership;
 use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
 use url::Url;
 
 pub use self::format::Format;
-use super::alerts::Alert;
+use self::turns::Turns;
+use super::alerts::{Alert, Kind};
 use crate::Error;
 
 /// Room for an alert on each of a thousand rules at once. Beyond it alerts are dropped and counted.
@@ -24,12 +28,16 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// The pause before each further try.
 const RETRY_PAUSES: [Duration; 3] =
     [Duration::from_secs(1), Duration::from_secs(5), Duration::from_secs(20)];
+/// The longest `Retry-After` that is obeyed, since later alerts wait too.
+const RETRY_AFTER_MAX: Duration = Duration::from_secs(900);
 /// DingTalk mutes a robot that sends more than 20 messages a minute.
 const CHAT_PAUSE: Duration = Duration::from_millis(3100);
 /// How much of a reply is read.
 const REPLY_BYTES_MAX: usize = 4096;
-/// The board's topic on which servers say which webhook they have.
+/// The topic on which servers say which webhook they have.
 const TOPIC: &str = "webhook";
+/// The same for servers with a shared store, which also say what kind it is.
+const STORE_TOPIC: &str = "webhook-store";
 
 /// Where alerts are sent. Its address is a secret, and is never printed.
 #[derive(Clone)]
@@ -74,10 +82,28 @@ pub(super) struct Deliveries {
     error: Option<String>,
 }
 
+type Mark = [u8; 4];
+
+/// A try that failed.
+struct Failure {
+    cause: String,
+    /// How long the receiver wants to be left alone.
+    retry_after: Option<Duration>,
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        Self { cause: describe(error), retry_after: None }
+    }
+}
+
 pub(super) struct Sender {
     webhook: Webhook,
     /// Tells servers with the same webhook from others, and is too short to give its address away.
-    mark: [u8; 4],
+    mark: Mark,
+    /// The same among the servers that would lose their store together: sidecars, or those on Redis.
+    store_mark: Option<Mark>,
+    turns: Mutex<Turns<Alert>>,
     client: reqwest::Client,
     queue: mpsc::Sender<Alert>,
     queued: tokio::sync::Mutex<mpsc::Receiver<Alert>>,
@@ -85,7 +111,7 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    pub(super) fn new(webhook: Webhook, board: &Membership) -> Result<Self, Error> {
+    pub(super) fn new(webhook: Webhook, limiter: &Limiter) -> Result<Self, Error> {
         // It fails only if the process has chosen a provider already.
         #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -98,24 +124,40 @@ impl Sender {
         let client = client
             .build()
             .map_err(|cause| Error::Setting(format!("--alert-webhook: {}", describe(cause))))?;
-        let digest = Sha256::digest(webhook.url.as_str());
-        let mark = std::array::from_fn(|at| digest[at]);
-        board.publish(TOPIC, &mark);
-        // A sidecar is sent only the topics that it has read, so this cannot wait for the first alert.
-        board.read::<[u8; 4]>(TOPIC);
+        let mark = announce(limiter.board(), TOPIC, webhook.url.as_str());
+        let store_mark = limiter.store_status().map(|store| {
+            let is_sidecar = store.address.starts_with("sluicegate");
+            announce(limiter.board(), STORE_TOPIC, &format!("{is_sidecar} {}", webhook.url))
+        });
         let (queue, queued) = mpsc::channel(QUEUE_MAX);
-        let (queued, deliveries) = (queued.into(), Mutex::default());
-        Ok(Self { webhook, mark, client, queue, queued, deliveries })
+        let (queued, deliveries, turns) = (queued.into(), Mutex::default(), Turns::new().into());
+        Ok(Self { webhook, mark, store_mark, turns, client, queue, queued, deliveries })
     }
 
-    /// Queues alerts. Of the servers that have this webhook, only the first sends those that all see.
-    pub(super) fn offer(&self, alerts: Vec<Alert>, board: &Membership) {
-        let first = board.read::<[u8; 4]>(TOPIC).into_iter().find(|(_, mark)| *mark == self.mark);
-        let is_first = first.is_none_or(|(node, _)| node == board.node());
-        for alert in alerts.into_iter().filter(|alert| is_first || !alert.alert.is_fleet_wide()) {
-            if self.queue.try_send(alert).is_err() {
-                self.deliveries.lock().dropped += 1;
-            }
+    /// Queues alerts. Of the servers that have this webhook, only the first sends those that all see,
+    /// and they take [`turns`] at those about the store.
+    pub(super) fn offer(&self, alerts: Vec<Alert>, membership: &Membership) {
+        let is_first = ahead(membership, TOPIC, self.mark) == 0;
+        for alert in alerts {
+            let alert = match self.store_mark {
+                Some(mark) if matches!(alert.alert, Kind::Degraded | Kind::StoreLatency) => {
+                    let ahead = ahead(membership, STORE_TOPIC, mark);
+                    self.turns.lock().offer(
+                        (alert.alert, alert.status),
+                        alert,
+                        ahead,
+                        Instant::now(),
+                    )
+                }
+                _ => (is_first || !alert.alert.is_fleet_wide()).then_some(alert),
+            };
+            alert.into_iter().for_each(|alert| self.enqueue(alert));
+        }
+    }
+
+    fn enqueue(&self, alert: Alert) {
+        if self.queue.try_send(alert).is_err() {
+            self.deliveries.lock().dropped += 1;
         }
     }
 
@@ -123,8 +165,22 @@ impl Sender {
         self.deliveries.lock().clone()
     }
 
-    /// Sends what is queued, in order, for ever.
+    /// Sends alerts for ever.
     pub(super) async fn run(&self, node: &str) {
+        let take_turns = async {
+            loop {
+                sleep(Duration::from_secs(1)).await;
+                self.turns
+                    .lock()
+                    .take_due(Instant::now())
+                    .into_iter()
+                    .for_each(|it| self.enqueue(it));
+            }
+        };
+        tokio::join!(take_turns, self.send_queued(node));
+    }
+
+    async fn send_queued(&self, node: &str) {
         let (mut queued, mut batch) = (self.queued.lock().await, Vec::new());
         while queued.recv_many(&mut batch, BATCH_MAX).await > 0 {
             let count = batch.len() as u64;
@@ -135,42 +191,76 @@ impl Sender {
             }
             batch.clear();
             if self.webhook.format != Format::Json {
-                tokio::time::sleep(CHAT_PAUSE).await;
+                sleep(CHAT_PAUSE).await;
             }
         }
     }
 
     async fn deliver(&self, node: &str, alerts: &[Alert]) -> bool {
-        for pause in [Duration::ZERO].into_iter().chain(RETRY_PAUSES) {
-            tokio::time::sleep(pause).await;
-            let error = self.post(node, alerts).await.err();
-            self.deliveries.lock().error.clone_from(&error);
-            match error {
-                Some(cause) => tracing::warn!("the alert webhook failed: {cause}"),
-                None => return true,
-            }
+        for pause in RETRY_PAUSES.into_iter().chain([Duration::ZERO]) {
+            let failure = self.post(node, alerts).await.err();
+            self.deliveries.lock().error = failure.as_ref().map(|failure| failure.cause.clone());
+            let Some(Failure { cause, retry_after }) = failure else { return true };
+            tracing::warn!("the alert webhook failed: {cause}");
+            sleep(pause.max(retry_after.unwrap_or_default())).await;
         }
         false
     }
 
-    async fn post(&self, node: &str, alerts: &[Alert]) -> Result<(), String> {
+    async fn post(&self, node: &str, alerts: &[Alert]) -> Result<(), Failure> {
         let Webhook { url, format, secret } = &self.webhook;
         let (mut url, mut body) = (url.clone(), format.body(node, alerts));
         if let Some(secret) = secret {
             format.sign(secret, jiff::Timestamp::now(), &mut url, &mut body);
         }
-        let mut response = self.client.post(url).json(&body).send().await.map_err(describe)?;
+        let mut response = self.client.post(url).json(&body).send().await?;
         if !response.status().is_success() {
-            return Err(format!("it answered {}", response.status()));
+            let header = response.headers().get("retry-after").and_then(|it| it.to_str().ok());
+            let retry_after = header.and_then(|it| retry_after(it, jiff::Timestamp::now()));
+            return Err(Failure {
+                cause: format!("it answered {}", response.status()),
+                retry_after,
+            });
         }
         let mut reply = Vec::new();
         while reply.len() < REPLY_BYTES_MAX
-            && let Some(chunk) = response.chunk().await.map_err(describe)?
+            && let Some(chunk) = response.chunk().await?
         {
             reply.extend_from_slice(&chunk);
         }
-        format.refusal(&reply).map_or(Ok(()), |code| Err(format!("it answered error code {code}")))
+        format.refusal(&reply).map_or(Ok(()), |code| {
+            Err(Failure {
+                cause: format!("it answered error code {code}"),
+                retry_after: format.mute(code),
+            })
+        })
     }
+}
+
+/// Publishes a mark of `text` on a topic.
+fn announce(membership: &Membership, topic: &str, text: &str) -> Mark {
+    let digest = Sha256::digest(text);
+    let mark = std::array::from_fn(|at| digest[at]);
+    membership.publish(topic, &mark);
+    // A sidecar is sent only the topics that it has read, so this cannot wait for the first alert.
+    membership.read::<Mark>(topic);
+    mark
+}
+
+/// How many servers with this mark come before this one. In an outage they are those last seen.
+fn ahead(membership: &Membership, topic: &str, mark: Mark) -> u32 {
+    let marks = membership.read::<Mark>(topic);
+    marks.range(..membership.node()).map(|(_, other)| u32::from(*other == mark)).sum()
+}
+
+/// The wait that a `Retry-After` of seconds, or of a date, asks for.
+fn retry_after(header: &str, now: jiff::Timestamp) -> Option<Duration> {
+    let until_date = || {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).ok()?;
+        date.duration_since(now).try_into().ok()
+    };
+    let wait = header.parse().ok().map(Duration::from_secs).or_else(until_date);
+    wait.map(|wait| wait.min(RETRY_AFTER_MAX))
 }
 
 /// The innermost cause, which does not hold the address.
@@ -178,4 +268,23 @@ fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
     causes.last().unwrap_or(&error).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_and_is_bounded() {
+        let now = "2030-11-11T00:00:00Z".parse().unwrap();
+        let headers = [
+            "7",
+            "Mon, 11 Nov 2030 00:01:30 GMT",
+            "86400",
+            "Sun, 10 Nov 2030 00:00:00 GMT",
+            "soon",
+        ];
+        let seconds = headers.map(|header| retry_after(header, now).map(|wait| wait.as_secs()));
+        assert_eq!(seconds, [Some(7), Some(90), Some(900), None, None]);
+    }
 }

@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use serde_json::{Value, json};
 
 use super::following;
-use super::stand_in::{Request, serve};
+use super::stand_in::{Request, serve, serve_with_headers};
 use crate::{await_error, await_limit, hourly, limit};
 use sluicegate::Limiter;
 use sluicegate::live::RuleSource;
@@ -152,4 +152,33 @@ fn a_wrong_access_key_is_reported_and_not_shown() {
         following(&format!("apollo://:wr0ng@{meta}/shop/default/limits")).build().unwrap();
     await_error(&limiter, "401 Unauthorized; check the credentials");
     assert!(!format!("{:?}", limiter.live()).contains("wr0ng"));
+}
+
+#[test]
+fn label_ip_and_data_center_choose_the_release() {
+    let apollo = serve(|request| {
+        let is_gray = ["label", "ip", "dataCenter"].map(|name| request.field(name))
+            == ["gray", "192.0.2.1", "east"];
+        let content = hourly(if is_gray { 2 } else { 1 });
+        match request.path() {
+            "/configs/shop/default/limits" => {
+                (200, json!({ "configurations": { "content": content } }).to_string())
+            }
+            _ => (404, String::new()),
+        }
+    });
+    let start =
+        |rest| following(&format!("apollo://{apollo}/shop/default/{rest}")).build().unwrap();
+    await_limit(&start("limits"), 1);
+    await_limit(&start("limits?label=gray&ip=192.0.2.1&dataCenter=east"), 2);
+    await_error(&start("limits.yaml"), "check the address's app, the namespace's suffix");
+}
+
+#[test]
+fn a_refusal_by_a_server_with_another_time_blames_the_clock() {
+    let date = "Date: Wed, 01 Jan 2020 00:00:00 GMT\r\n";
+    let apollo = serve_with_headers(|_| (401, date.to_owned(), String::new()));
+    let limiter =
+        following(&format!("apollo://:{ACCESS_KEY}@{apollo}/shop/default/limits")).build().unwrap();
+    await_error(&limiter, "must agree within a minute");
 }

@@ -21,6 +21,10 @@ impl Request {
         self.target.split('?').next().unwrap()
     }
 
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", String::as_str)
+    }
+
     pub fn field(&self, name: &str) -> &str {
         self.fields.get(name).map_or("", String::as_str)
     }
@@ -28,17 +32,27 @@ impl Request {
 
 /// `answer` gives a status and a body; status 0 hangs up. The server lasts as long as the process.
 pub fn serve(answer: impl Fn(&Request) -> (u16, String) + Send + Sync + 'static) -> SocketAddr {
+    serve_with_headers(move |request| {
+        let (status, body) = answer(request);
+        (status, String::new(), body)
+    })
+}
+
+/// As [`serve`], with header lines between the status and the body.
+pub fn serve_with_headers(
+    answer: impl Fn(&Request) -> (u16, String, String) + Send + Sync + 'static,
+) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, answer) = (listener.local_addr().unwrap(), Arc::new(answer));
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             let answer = Arc::clone(&answer);
             std::thread::spawn(move || match answer(&read(&stream)?) {
-                (0, _) => Ok(()),
-                (status, body) => {
+                (0, ..) => Ok(()),
+                (status, headers, body) => {
                     write!(
                         stream,
-                        "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+                        "HTTP/1.1 {status} X\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n{body}",
                         body.len()
                     )
                 }
