@@ -41,14 +41,22 @@ impl Group {
         let nested = item.records("items")?;
         if !nested.is_empty() {
             self.omissions
-                .push("the paths under its group's nested `items` are limited too".to_owned());
+                .push("the patterns under its group's nested `items` count as its own".to_owned());
         }
         nested.iter().try_for_each(|item| self.add(item))?;
         let Some(pattern) = item.name("pattern")? else { return Ok(()) };
         let paths = match item.whole("matchStrategy")? {
             Some(1) => self.ant(&pattern),
             Some(2) => wildcards(&pattern).map(|path| vec![path]),
-            _ => Some(vec![literal(&pattern)]),
+            _ => {
+                if pattern.contains('*') {
+                    self.omissions.push(format!(
+                        "its group's pattern {} has no `matchStrategy` of 1, so as in Sentinel its * is only a star",
+                        Quoted(&pattern)
+                    ));
+                }
+                Some(vec![literal(&pattern)])
+            }
         };
         match paths {
             Some(paths) => self.paths.extend(paths),
