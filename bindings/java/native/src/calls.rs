@@ -1,0 +1,162 @@
+//! What each call does. The numbers are those in `Call.java`.
+
+use std::time::Duration;
+
+use sluicegate_bindings::{
+    Answer, Error, ErrorKind, HttpHead, HttpReply, Limiter, ManualClock, Options, Pending, Request,
+    Status, Timestamp,
+};
+
+use crate::frame::{Later, Pairs, Reader, Short, Writer};
+use crate::{into_pointer, sentinel};
+
+const CHECK: i32 = 0;
+const CHECK_HTTP: i32 = 1;
+const OPEN: i32 = 2;
+const CLOSE: i32 = 3;
+const STATUS: i32 = 4;
+const SET_CLOCK: i32 = 5;
+const SENTINEL_JOIN: i32 = 7;
+const SENTINEL_RULES: i32 = 8;
+const SENTINEL_FLOW: i32 = 9;
+const SENTINEL_PARAM_FLOW: i32 = 10;
+
+/// What a Java `Engine` points to.
+pub(crate) struct Engine {
+    limiter: Limiter,
+    clock: ManualClock,
+}
+
+pub(crate) enum Replied {
+    Short(Short),
+    Later(Later),
+}
+
+#[inline(always)]
+pub(crate) fn start(engine: Option<&Engine>, mut call: Reader<'_>) -> Result<Replied, Error> {
+    match (call.int(), engine) {
+        (CHECK, Some(engine)) => Ok(match check(&engine.limiter, call) {
+            Pending::Ready(Ok(answer)) => Replied::Short(decision(answer)),
+            pending => Replied::Later(pending.map(|answer| answer.map(whole_decision))),
+        }),
+        (number, engine) => start_other(number, engine, call),
+    }
+}
+
+#[inline(never)]
+fn start_other(
+    number: i32,
+    engine: Option<&Engine>,
+    mut call: Reader<'_>,
+) -> Result<Replied, Error> {
+    let ready = |reply| Ok(Replied::Later(Pending::Ready(Ok(reply))));
+    if number == OPEN {
+        return ready(Writer::ok().long(into_pointer(open(call)?)));
+    }
+    let Engine { limiter, clock } = engine.expect("only opening needs no engine");
+    match number {
+        CHECK_HTTP => return Ok(Replied::Later(check(limiter, call).map(http_decision))),
+        STATUS => return ready(status(&limiter.status()?)),
+        SENTINEL_FLOW => return Ok(sentinel::flow(limiter.engine()?, call)),
+        SENTINEL_PARAM_FLOW => return Ok(sentinel::param_flow(limiter.engine()?, call)),
+        SENTINEL_JOIN => sentinel::join(limiter.engine()?, call)?,
+        SENTINEL_RULES => sentinel::set_rules(limiter.engine()?, call)?,
+        SET_CLOCK => clock.set(Timestamp(call.long())),
+        CLOSE => limiter.close()?,
+        _ => unreachable!("no call has the number {number}"),
+    }
+    ready(Writer::ok())
+}
+
+pub(crate) fn text(bytes: &[u8]) -> Result<&str, Error> {
+    str::from_utf8(bytes)
+        .map_err(|_| Error::new(ErrorKind::Config, "text has half a surrogate pair"))
+}
+
+fn open(mut call: Reader<'_>) -> Result<Engine, Error> {
+    let (mut options, mut pairs) = (Options::default(), Pairs::new());
+    call.pairs(&mut pairs);
+    for (name, value) in pairs {
+        options.set(text(name)?, text(value)?)?;
+    }
+    let (is_manual, clock) = (call.flag(), ManualClock::at(Timestamp(call.long())));
+    if is_manual {
+        options.set_clock(clock.clone());
+    }
+    Ok(Engine { limiter: Limiter::open(options)?, clock })
+}
+
+#[inline(always)]
+fn check(limiter: &Limiter, mut call: Reader<'_>) -> Pending<Result<Answer, Error>> {
+    let (mut attributes, mut headers) = (Pairs::new(), Pairs::new());
+    call.pairs(&mut attributes);
+    let mut request = Request::new(&attributes);
+    let has_more = call.flag();
+    if has_more {
+        request.cost = call.long();
+        let has_head = call.flag();
+        if has_head {
+            let (method, target) = (call.bytes(), call.bytes());
+            let (host, peer) = (call.nullable(), call.nullable());
+            call.pairs(&mut headers);
+            request.http = Some(HttpHead { method, target, host, peer, headers: &headers });
+        }
+    }
+    limiter.check(&request)
+}
+
+/// The fields in the order that `Decision.java` reads them, with -1 for a number that is absent.
+#[inline(always)]
+fn decision(Answer { decision, ticket }: Answer) -> Short {
+    let micros =
+        |time: Duration| (time.as_secs() * 1_000_000) as i64 + i64::from(time.subsec_micros());
+    let place = |text: Option<&'static str>| {
+        text.map_or((0, 0), |text| (text.as_ptr() as i64, text.len() as i64))
+    };
+    let (rule, rule_length) = place(decision.rule());
+    let (reason, reason_length) = place(decision.reason().map(|reason| reason.as_str()));
+    let flags = i64::from(decision.is_allowed()) | i64::from(decision.is_degraded()) << 1;
+    [
+        0,
+        flags | reason_length << 16 | rule_length << 32,
+        rule,
+        reason,
+        decision.limit().map_or(-1, |limit| limit as i64),
+        decision.remaining().map_or(-1, |remaining| remaining as i64),
+        decision.retry_after().map_or(-1, micros),
+        micros(decision.reset()),
+        micros(decision.wait()),
+        ticket.map_or(0, into_pointer),
+    ]
+}
+
+fn whole_decision(answer: Answer) -> Writer {
+    Writer::of_short(decision(answer))
+}
+
+fn http_decision(result: Result<Answer, Error>) -> Result<Writer, Error> {
+    let HttpReply { status, headers, body } = HttpReply::of(&result);
+    Ok(Writer::ok()
+        .int(status.into())
+        .list(&headers, |reply, (name, value)| reply.text(name).text(value))
+        .text(&body)
+        .nested(result.map(whole_decision)))
+}
+
+fn status(status: &Status) -> Writer {
+    Writer::ok()
+        .int(status.ready.into())
+        .int(status.degraded.into())
+        .int(status.fleet_size as i32)
+        .text(&status.rules_source)
+        .nullable(status.rules_error.as_deref())
+        .text(&status.store)
+        .nullable(status.store_error.as_deref())
+        .long(status.round_trips as i64)
+        .long(status.allowed as i64)
+        .long(status.denied as i64)
+        .list(&status.rules, |reply, rule| {
+            let counts = [rule.allowed, rule.denied, rule.shadow_denied].map(|count| count as i64);
+            counts.into_iter().fold(reply.text(&rule.name), Writer::long)
+        })
+}
