@@ -30,7 +30,8 @@ impl<'a> Key<'a> {
     /// A longer key is replaced by its SHA-256, so that no frame or ticket has to carry it.
     pub const BYTES_MAX: usize = 1024;
     /// The one key of a rule without `per`.
-    pub const SHARED: Key<'static> = Key(Bytes::Borrowed(&[MARK, JOINED]));
+    pub const SHARED: Key<'static> = Key(Bytes::Borrowed(Self::SHARED_BYTES));
+    pub(crate) const SHARED_BYTES: &'static [u8] = &[MARK, JOINED];
     /// The key that all requests share which lack one of a rule's `per` attributes.
     pub const MISSING: Key<'static> = Key(Bytes::Borrowed(&[MARK, MISSING]));
 

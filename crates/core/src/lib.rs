@@ -33,5 +33,6 @@ pub use quota::{
 pub use rate::{Rate, TOKENS_MAX};
 pub use rules::{RequestError, table};
 pub use secret::{Digest, FleetSecret};
+pub use text::Printable;
 pub use time::{Micros, Timestamp};
 pub use window::{Span, Window, Zone};

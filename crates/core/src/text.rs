@@ -3,8 +3,9 @@
 use std::fmt::{self, Write};
 
 /// Shows bytes as written, but for those that would steer a terminal, hide or reorder text, or are
-/// not UTF-8.
-pub(crate) struct Printable<'a>(pub &'a [u8]);
+/// not UTF-8. It hides no secret: see [`Rules::show_value`](crate::rules::Rules::show_value).
+#[derive(Clone, Copy)]
+pub struct Printable<'a>(pub &'a [u8]);
 
 impl fmt::Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,6 +1,7 @@
 //! Matching three rules, beside more and more that do not apply.
 
 use std::hint::black_box;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use sluicegate::{Rules, Timestamp};
@@ -18,6 +19,10 @@ const PLAIN: &[(&str, &str)] =
     &[("api", "preorder"), ("merchant", "merchant-00007"), ("user", "user-000000123")];
 const WEB: &[(&str, &str)] =
     &[PLAIN[0], PLAIN[1], PLAIN[2], ("path", "/api/v1/orders/12345"), ("ip", "203.0.113.77")];
+
+const PLANS: &str = "  overrides: [{ when: { plan: gold }, limit: 9/s }]
+attributes: { plan: { table: plans, by: merchant } }
+";
 
 fn rule(number: usize, condition: &str) -> String {
     format!("- {{ name: r{number}, match: {{ {condition} }}, limit: 1/s }}\n")
@@ -47,6 +52,12 @@ pub fn among_many() -> anyhow::Result<()> {
         rule(n, &format!("api: preorder, merchant: m{n}"))
     })?;
     measure("path patterns and address ranges", &[10, 1000, 10_000], WEB, pattern)?;
+    measure("a rule for each address", &[1], WEB, |n| {
+        format!("- {{ name: r{n}, match: {{ api: other }}, per: ip, limit: 1/s }}\n")
+    })?;
+    measure("a table that gives an override its plan", &[1000, 1_000_000], PLAIN, |n| {
+        if n == 0 { PLANS.to_owned() } else { String::new() }
+    })?;
     measure("overrides", &[10, 10_000, 100_000], PLAIN, merchant_override)
 }
 
@@ -60,6 +71,11 @@ fn measure(
         let text: String = [APPLYING.to_owned()].into_iter().chain((0..count).map(line)).collect();
         let started = Instant::now();
         let rules = Rules::parse(&text)?;
+        for name in rules.table_names() {
+            let (gold, key) = (Arc::<str>::from("gold"), |n| format!("merchant-{n:05}"));
+            let row = |n| (rules.row_digest(name, key(n).as_bytes()), Arc::clone(&gold));
+            rules.tables().table(name).replace((0..count).map(row));
+        }
         let load_ms = started.elapsed().as_secs_f64() * 1e3;
         let select = |_| {
             let attributes =

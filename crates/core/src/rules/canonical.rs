@@ -156,6 +156,33 @@ fn write_address<'b>(buffer: &'b mut AddressText, address: std::fmt::Arguments<'
     &buffer[..buffer.len() - unused]
 }
 
+/// Whether this is digits and dots of an IPv4 address's length, with no number that has a leading
+/// zero. Such a value is canonical whether or not it is an address, so it need not be read.
+#[inline(always)]
+pub(super) fn is_plain_ipv4(value: &[u8]) -> bool {
+    const ONES: u128 = u128::MAX / 0xFF;
+    let (Some(first), Some(last), ..=15) = (value.first_chunk(), value.last_chunk(), value.len())
+    else {
+        return false;
+    };
+    // All bytes are tested at once, in a number that holds the value and then dots.
+    let bits = 8 * value.len() as u32;
+    let bytes = u128::from(u64::from_le_bytes(*first))
+        | u128::from(u64::from_le_bytes(*last)) << (bits - 64)
+        | (ONES * u128::from(b'.')) << bits;
+    let at_least = |least: u8| bytes.wrapping_add(ONES * u128::from(0x80 - least)) & (ONES * 0x80);
+    let (digits, zeros) = (at_least(b'0'), at_least(b'0') & !at_least(b'1'));
+    let strangers = (bytes | at_least(b':') | !at_least(b'.')) & (ONES * 0x80);
+    let leading_zeros = zeros & !(digits << 8) & (digits >> 8);
+    strangers | leading_zeros == 0
+}
+
+/// The address in a canonical value, if it is one of IPv4.
+#[inline]
+pub(super) fn ipv4(value: &[u8]) -> Option<IpAddr> {
+    dotted(value).map(|(address, _)| address.into())
+}
+
 /// A value that is no address stays as it is.
 #[inline]
 fn ip<'v>(value: &'v [u8], found: &mut Option<IpAddr>) -> Text<'v> {
@@ -237,6 +264,30 @@ fn before(text: &[u8], end: u8) -> &[u8] {
     &text[..memchr::memchr(end, text).unwrap_or(text.len())]
 }
 
+/// Whether a path of nine bytes or more is sure to be canonical. It is read in steps of a fixed
+/// width, the last of which may overlap, so that each step is a few vector instructions.
+#[inline(always)]
+pub(super) fn is_plain_path(path: &[u8]) -> bool {
+    #[inline(always)]
+    fn is_plain<const WIDTH: usize>(path: &[u8]) -> bool {
+        let is_plain_from = |start: usize| {
+            let (before, bytes) = (&path[start..][..WIDTH], &path[start + 1..][..WIDTH]);
+            !before.iter().zip(bytes).fold(false, |is_special, (&before, &byte)| {
+                let is_mark = (byte == b'?') | (byte == b'#') | (byte == b'%') | (byte == b';');
+                is_special | is_mark | ((before == b'/') & ((byte == b'/') | (byte == b'.')))
+            })
+        };
+        let last = path.len() - WIDTH - 1;
+        (0..last).step_by(WIDTH).all(is_plain_from) && is_plain_from(last)
+    }
+    match path {
+        [.., b'/'] => false,
+        [b'/', rest @ ..] if rest.len() >= 16 => is_plain::<16>(path),
+        [b'/', rest @ ..] if rest.len() >= 8 => is_plain::<8>(path),
+        _ => false,
+    }
+}
+
 fn path(target: &[u8]) -> Text<'_> {
     let mut is_plain = target.starts_with(b"/");
     let (mut end, mut previous) = (target.len(), 0);
@@ -312,5 +363,46 @@ fn decode(mut text: &[u8], decoded: &mut Buffer) {
             b';' => decoded.extend_from_slice(b"%3B"),
             _ => decoded.push(byte),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Mostly `usual` bytes, with now and then any other.
+    fn texts(usual: &[u8], longest: usize) -> impl Iterator<Item = Vec<u8>> {
+        let mut random = fastrand::Rng::with_seed(1);
+        (0..20_000).map(move |_| {
+            let length = random.usize(..longest);
+            let mut byte = || match random.u8(..40) {
+                0 => random.u8(..),
+                1 => b"?#%;:/ "[random.usize(..7)],
+                _ => usual[random.usize(..usual.len())],
+            };
+            (0..length).map(|_| byte()).collect()
+        })
+    }
+
+    #[test]
+    fn the_quick_test_of_an_address_is_the_slow_one() {
+        let mut plain = 0;
+        for text in texts(b"0019..", 18) {
+            let mut numbers = text.split(|byte| !byte.is_ascii_digit());
+            let expected = (8..=15).contains(&text.len())
+                && text.iter().all(|byte| (b'.'..=b'9').contains(byte))
+                && !numbers.any(|number| matches!(number, [b'0', _, ..]));
+            assert_eq!(is_plain_ipv4(&text), expected, "{}", text.escape_ascii());
+            assert!(!expected || *ip(&text, &mut None) == *text);
+            plain += usize::from(expected);
+        }
+        assert!(plain > 1000);
+    }
+
+    #[test]
+    fn a_path_that_passes_the_quick_test_is_canonical() {
+        let paths = texts(b"abcdefgh/.", 50).map(|text| [b"/", &text[..]].concat());
+        let plain = paths.filter(|path| is_plain_path(path));
+        assert!(plain.inspect(|plain| assert_eq!(*path(plain), **plain)).count() > 1000);
     }
 }

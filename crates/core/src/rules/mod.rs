@@ -153,8 +153,8 @@ impl Rules {
     /// What the row for `key` is kept under in a table. The key is spelled as the attribute that the
     /// table is read by, so with `ignore_case` its case does not matter.
     pub fn row_digest(&self, table: &str, key: &[u8]) -> Digest {
-        let by = self.declarations.tables().find(|(_, from)| from.name == table);
-        let form = self.declarations.form(by.map_or("", |(_, from)| &from.by).as_bytes());
+        let by = self.declarations.table_by(table).unwrap_or_default();
+        let form = self.declarations.form(by.as_bytes());
         self.secret().digest(&form.apply(key, &mut None))
     }
 

@@ -145,7 +145,7 @@ impl Rules {
     /// stands.
     pub fn uniform_quota(&self, index: usize) -> Option<&Quota> {
         let selector = &self.selectors.items()[index];
-        (selector.shortcut == Shortcut::ValueIsKey && !selector.has_exceptions())
+        (selector.shortcut == Shortcut::ValueIsKey && !selector.singles_out_keys())
             .then_some(&selector.own.quota)
     }
 
@@ -195,19 +195,40 @@ impl Rules {
         request: &Request<'v>,
         now: Timestamp,
     ) -> Selected<'r, 'v> {
-        // The key is built in its place: moving it would stall on the stores that have just made it.
-        let mut selected = Selected::plain(index, selector, request.key(&selector.per));
+        // Either way the result is built in its place: moving it would cost more than making it.
+        match request.borrowed_key(&selector.per) {
+            Some(key) if selector.is_uniform && !selector.singles_out_keys() => {
+                Selected::plain(index, selector, Key::from_bytes(key))
+            }
+            _ => self.selected_in_full(index, selector, request, now),
+        }
+    }
+
+    #[inline(never)]
+    fn selected_in_full<'r, 'v>(
+        &'r self,
+        index: usize,
+        selector: &'r Selector,
+        request: &Request<'v>,
+        now: Timestamp,
+    ) -> Selected<'r, 'v> {
         let secret = self.tables.secret();
-        if selector.has_exceptions()
-            && let Some((allowance, end)) = selector.exception(request, &selected.key, secret, now)
-        {
-            (selected.quota, selected.bucket) = (&allowance.quota, allowance.bucket);
-            selected.blocked_until = end;
+        let flow = selector.flows.as_ref().map(|flows| flows.of(request, secret));
+        let (allowance, blocked_until) = selector.allowance(request, secret, now);
+        let (quota, bucket) = (&allowance.quota, allowance.bucket);
+        match request.borrowed_key(&selector.per) {
+            Some(key) => {
+                Selected { index, quota, key: Key::from_bytes(key), bucket, blocked_until, flow }
+            }
+            None => Selected {
+                index,
+                quota,
+                key: request.joined_key(&selector.per),
+                bucket,
+                blocked_until,
+                flow,
+            },
         }
-        if let Some(flows) = &selector.flows {
-            selected.flow = Some(flows.of(request, secret));
-        }
-        selected
     }
 }
 

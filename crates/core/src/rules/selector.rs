@@ -20,6 +20,8 @@ use crate::{Digest, FleetSecret, Key, Quota, RuleName, Timestamp};
 #[repr(C)]
 pub(super) struct Selector {
     pub shortcut: Shortcut,
+    /// Whether the rule treats all requests alike: it has no overrides and no flows.
+    pub is_uniform: bool,
     /// Limits for single keys, which outrank the overrides.
     pub temporary: Arc<Table<TemporaryLimit>>,
     pub resets: Arc<Table<OnCheck>>,
@@ -63,8 +65,8 @@ pub(super) struct Allowance {
     pub quota: Quota,
 }
 
-/// An allowance in place of the rule's own, with its end if it blocks.
-pub(super) type Exception<'r> = (&'r Allowance, Option<Timestamp>);
+/// An allowance, with its end if it blocks for a time.
+pub(super) type Chosen<'r> = (&'r Allowance, Option<Timestamp>);
 
 impl Selector {
     pub fn new(
@@ -76,14 +78,16 @@ impl Selector {
         overrides: Vec<Override>,
         flows: Option<Flows>,
     ) -> Self {
+        let is_uniform = overrides.is_empty() && flows.is_none();
         let shortcut = match per[..] {
-            _ if !overrides.is_empty() || flows.is_some() => Shortcut::None,
+            _ if !is_uniform => Shortcut::None,
             [] => Shortcut::SharedKey,
             [Attribute { form: Form::Text, .. }] => Shortcut::ValueIsKey,
             _ => Shortcut::None,
         };
         Self {
             shortcut,
+            is_uniform,
             temporary: Arc::default(),
             resets: Arc::default(),
             flows: flows.map(Box::new),
@@ -99,46 +103,44 @@ impl Selector {
     }
 
     #[inline(always)]
-    pub fn has_exceptions(&self) -> bool {
-        !self.overrides.items().is_empty() || self.singles_out_keys()
-    }
-
-    #[inline(always)]
     pub fn singles_out_keys(&self) -> bool {
         self.temporary.len() | self.resets.len() != 0
     }
 
-    /// The one choice of a key's quota: its temporary limit, or else the first override that fits.
-    #[inline(never)]
-    pub fn exception(
+    /// The one choice of a key's quota: its temporary limit, the first override that fits, or the
+    /// rule's own.
+    #[inline(always)]
+    pub fn allowance(
         &self,
         request: &Request<'_>,
-        key: &Key<'_>,
         secret: &FleetSecret,
         now: Timestamp,
-    ) -> Option<Exception<'_>> {
+    ) -> Chosen<'_> {
         if self.singles_out_keys()
-            && let Some(temporary) = self.temporary_exception(key, secret, now)
+            && let Some(temporary) = self.temporary_allowance(request, secret, now)
         {
-            return Some(temporary);
+            return temporary;
         }
-        self.overrides.each_fitting(request, |_, Override { schedule, allowance, .. }| {
-            if !schedule.holds_at(now) {
-                return ControlFlow::Continue(());
-            }
-            let end = allowance.blocks().then(|| schedule.end_after(now));
-            ControlFlow::Break((allowance, end.flatten()))
-        })
+        let found =
+            self.overrides.each_fitting(request, |_, Override { schedule, allowance, .. }| {
+                if !schedule.holds_at(now) {
+                    return ControlFlow::Continue(());
+                }
+                let end = allowance.blocks().then(|| schedule.end_after(now));
+                ControlFlow::Break((allowance, end.flatten()))
+            });
+        found.unwrap_or((&self.own, None))
     }
 
     /// Also carries out a reset that waits for this key.
     #[inline(never)]
-    fn temporary_exception(
+    fn temporary_allowance(
         &self,
-        key: &Key<'_>,
+        request: &Request<'_>,
         secret: &FleetSecret,
         now: Timestamp,
-    ) -> Option<Exception<'_>> {
+    ) -> Option<Chosen<'_>> {
+        let key = &request.key(&self.per);
         let digest = self.key_digest(key, secret);
         // Looking first spares the other keys a write lock.
         if self.resets.read(digest, |_| ()).is_some()
@@ -202,7 +204,7 @@ pub(super) struct Weight {
 }
 
 impl Flows {
-    #[inline(never)]
+    #[inline]
     pub fn of(&self, request: &Request<'_>, secret: &FleetSecret) -> Flow {
         let priority = self.priorities.each_fitting(request, |level, _| ControlFlow::Break(level));
         let weight = self.weights.each_fitting(request, |_, own| ControlFlow::Break(own.weight));
@@ -230,7 +232,7 @@ impl Filter for Selector {
 }
 
 impl Filter for Override {
-    #[inline]
+    #[inline(always)]
     fn fits(&self, request: &Request<'_>) -> bool {
         self.when.fits(request)
     }

@@ -70,6 +70,15 @@ impl Rules {
         per.iter().map(String::as_str).zip(self.show_values(per, &values)).collect()
     }
 
+    /// The key of a table's row, for people to read. If no attribute comes from the table, the key is
+    /// taken for a secret.
+    pub fn show_row_key(&self, table: &str, key: &[u8]) -> String {
+        match self.declarations.table_by(table) {
+            Some(by) => self.show_value(by, key),
+            None => Printable(&self.hash(key)).to_string(),
+        }
+    }
+
     /// Names a key of the rule at `index` without its values, alike on every node with the same
     /// secret. Equal values of other `per` attributes have another digest.
     ///

@@ -124,7 +124,13 @@ impl Condition {
 impl Filter for Condition {
     #[inline(always)]
     fn fits(&self, request: &Request<'_>) -> bool {
-        self.0.iter().all(|test| test.fits(request))
+        // Written out, since the compiler leaves `Iterator::all` as a call here.
+        for test in &self.0 {
+            if !test.fits(request) {
+                return false;
+            }
+        }
+        true
     }
 
     fn clauses(&self) -> Vec<Clause<'_>> {

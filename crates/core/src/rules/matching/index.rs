@@ -10,7 +10,7 @@ use std::ops::ControlFlow;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::lookup::{Anchor, Lookup};
+use super::lookup::{Anchor, Ids, Lookup};
 use super::{Pattern, Request};
 
 /// Up to this many filters, trying each is faster than the tree.
@@ -21,8 +21,6 @@ const LEAF_MAX: usize = 2;
 const DEPTH_MAX: usize = 6;
 /// Lists on several attributes multiply. The tree stops growing at this many times the anchors.
 const WORK_FACTOR: usize = 16;
-
-pub(super) type Ids = SmallVec<[u32; 32]>;
 
 /// Something that a request fits or does not.
 pub(in crate::rules) trait Filter {
@@ -134,27 +132,48 @@ impl<T: Filter> Indexed<T> {
 }
 
 fn candidates(nodes: &[TreeNode], request: &Request<'_>, found: &mut Ids) {
-    let mut reached = Ids::new();
-    let (mut next, mut visited) = (nodes.last(), 0);
-    while let Some(node) = next {
-        for &item in &node.items {
-            found.push(item);
-        }
-        if !node.branches.is_empty() {
-            request.each_value(|attribute, value| {
-                if let Ok(branch) =
-                    node.branches.binary_search_by_key(&attribute, |(attribute, _)| *attribute)
-                {
-                    node.branches[branch].1.find(value, request.address, &mut reached);
-                }
-            });
-        }
-        next = reached.get(visited).map(|&node| &nodes[node as usize]);
-        visited += 1;
+    if let Some(root) = nodes.last() {
+        descend(nodes, root, request, found, &mut Ids::new());
     }
     if !found.is_sorted_by(|a, b| a < b) {
         found.sort_unstable();
         found.dedup();
+    }
+}
+
+/// `reached` holds the nodes that have been entered, since a value may hold one anchor many times.
+fn descend(
+    nodes: &[TreeNode],
+    node: &TreeNode,
+    request: &Request<'_>,
+    found: &mut Ids,
+    reached: &mut Ids,
+) {
+    node.items.iter().for_each(|&item| found.push(item));
+    let mut follow = |lookup: &Lookup, value: &[u8]| {
+        lookup.find(value, request, |id| {
+            if reached.contains(&id) {
+                return;
+            }
+            reached.push(id);
+            match &nodes[id as usize] {
+                leaf if leaf.branches.is_empty() => {
+                    leaf.items.iter().for_each(|&item| found.push(item))
+                }
+                child => descend(nodes, child, request, found, reached),
+            }
+        });
+    };
+    if node.branches.len() <= SCANNED_MAX {
+        for (attribute, lookup) in &node.branches {
+            request.value(*attribute).into_iter().for_each(|value| follow(lookup, value));
+        }
+    } else {
+        request.each_value(|attribute, value| {
+            if let Ok(at) = node.branches.binary_search_by_key(&attribute, |branch| branch.0) {
+                follow(&node.branches[at].1, value);
+            }
+        });
     }
 }
 

@@ -2,19 +2,23 @@
 
 use std::net::IpAddr;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use foldhash::HashMap;
 use ipnet::IpNet;
+use smallvec::SmallVec;
 
-use super::index::Ids;
+use super::Request;
+use super::substrings::{Affixes, Infixes};
 
-/// Something about a value that can be looked up.
+pub(super) type Ids = SmallVec<[u32; 32]>;
+
+/// Something about a value that can be looked up. No text but an exact one is empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Anchor<'a> {
     Present,
     Exact(&'a [u8]),
-    /// It holds this text somewhere.
-    Part(&'a [u8]),
+    Prefix(&'a [u8]),
+    Suffix(&'a [u8]),
+    Infix(&'a [u8]),
     Range(IpNet),
 }
 
@@ -22,59 +26,89 @@ pub(super) enum Anchor<'a> {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Lookup {
     /// Found for every value.
-    always: Vec<u32>,
+    present: Option<u32>,
     exact: HashMap<Box<[u8]>, u32>,
-    parts: Option<(AhoCorasick, Vec<u32>)>,
-    ranges: HashMap<IpNet, u32>,
-    /// The prefix lengths among `ranges`.
-    lengths: Vec<u8>,
+    patterns: Option<Box<Patterns>>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Patterns {
+    prefixes: Affixes<true>,
+    suffixes: Affixes<false>,
+    infixes: Infixes,
+    /// For IPv4 and for IPv6: each netmask in use, and the networks that have it.
+    ranges: [Vec<(u128, HashMap<u128, u32>)>; 2],
 }
 
 impl Lookup {
     pub fn new<'a>(anchors: impl IntoIterator<Item = (Anchor<'a>, u32)>) -> Self {
-        let mut lookup = Self::default();
-        let (mut parts, mut part_ids) = (Vec::new(), Vec::new());
+        let (mut lookup, mut infixes) = (Self::default(), Vec::new());
         for (anchor, id) in anchors {
             match anchor {
-                Anchor::Present => lookup.always.push(id),
+                Anchor::Present => lookup.present = Some(id),
                 Anchor::Exact(text) => drop(lookup.exact.insert(text.into(), id)),
-                Anchor::Range(range) => drop(lookup.ranges.insert(range, id)),
-                Anchor::Part(part) => {
-                    parts.push(part);
-                    part_ids.push(id);
-                }
+                Anchor::Prefix(text) => lookup.patterns().prefixes.add(text, id),
+                Anchor::Suffix(text) => lookup.patterns().suffixes.add(text, id),
+                Anchor::Infix(text) => infixes.push((text, id)),
+                Anchor::Range(range) => lookup.patterns().add_range(range, id),
             }
         }
-        lookup.lengths = lookup.ranges.keys().map(IpNet::prefix_len).collect();
-        lookup.lengths.sort_unstable();
-        lookup.lengths.dedup();
-        if !parts.is_empty() {
-            // Unlike the default automaton, this one's memory is in proportion to the texts.
-            match AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(parts) {
-                Ok(automaton) => lookup.parts = Some((automaton, part_ids)),
-                Err(_) => lookup.always.extend(part_ids),
-            }
+        if !infixes.is_empty() {
+            lookup.patterns().infixes = Infixes::new(&infixes);
         }
         lookup
     }
 
-    /// Adds the numbers of the anchors that `value` has, in any order and perhaps repeated.
-    #[inline]
-    pub fn find(&self, value: &[u8], address: Option<IpAddr>, found: &mut Ids) {
-        for &id in self.always.iter().chain(self.exact.get(value)) {
-            found.push(id);
+    fn patterns(&mut self) -> &mut Patterns {
+        self.patterns.get_or_insert_default()
+    }
+
+    /// Visits the numbers of the anchors that a value of `request` has, in any order and perhaps
+    /// more than once.
+    #[inline(always)]
+    pub fn find(&self, value: &[u8], request: &Request<'_>, mut visit: impl FnMut(u32)) {
+        if let Some(id) = self.present {
+            visit(id);
         }
-        if let Some((automaton, ids)) = &self.parts {
-            for part in automaton.find_overlapping_iter(value) {
-                let id = ids[part.pattern()];
-                if !found.contains(&id) {
-                    found.push(id);
-                }
+        if let Some(&id) = self.exact.get(value) {
+            visit(id);
+        }
+        if let Some(patterns) = &self.patterns {
+            patterns.find(value, request, &mut visit);
+        }
+    }
+}
+
+impl Patterns {
+    fn add_range(&mut self, range: IpNet, id: u32) {
+        let ((family, network), (_, mask)) = (bits(range.network()), bits(range.netmask()));
+        let masks = &mut self.ranges[family];
+        match masks.iter_mut().find(|(known, _)| *known == mask) {
+            Some((_, networks)) => drop(networks.insert(network, id)),
+            None => masks.push((mask, HashMap::from_iter([(network, id)]))),
+        }
+    }
+
+    #[inline(never)]
+    fn find(&self, value: &[u8], request: &Request<'_>, visit: &mut dyn FnMut(u32)) {
+        self.prefixes.find(value, visit);
+        self.suffixes.find(value, visit);
+        self.infixes.find(value, visit);
+        if self.ranges.iter().any(|masks| !masks.is_empty())
+            && let Some((family, address)) = request.address(value).map(bits)
+        {
+            for (mask, networks) in &self.ranges[family] {
+                networks.get(&(address & mask)).into_iter().for_each(|&id| visit(id));
             }
         }
-        if let Some(address) = address {
-            let ranges = self.lengths.iter().filter_map(|&length| IpNet::new(address, length).ok());
-            found.extend(ranges.filter_map(|range| self.ranges.get(&range.trunc()).copied()));
-        }
+    }
+}
+
+/// An address's family, 0 or 1, and its number.
+#[inline]
+fn bits(address: IpAddr) -> (usize, u128) {
+    match address {
+        IpAddr::V4(address) => (0, address.to_bits().into()),
+        IpAddr::V6(address) => (1, address.to_bits()),
     }
 }

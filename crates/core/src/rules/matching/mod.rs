@@ -6,6 +6,7 @@ mod literal;
 mod lookup;
 mod pattern;
 mod request;
+mod substrings;
 
 pub(super) use condition::{Condition, Test};
 pub(super) use index::{Clause, Filter, Indexed};

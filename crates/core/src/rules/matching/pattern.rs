@@ -112,8 +112,10 @@ impl Pattern {
             Shape::Exact(text) => vec![Anchor::Exact(text.bytes())],
             Shape::Range(range) => vec![Anchor::Range(*range)],
             Shape::Glob { first, middle, last } => {
-                let parts = [&first[..], last].into_iter().chain(middle.iter().map(Finder::needle));
-                parts.filter(|part| !part.is_empty()).map(Anchor::Part).collect()
+                let prefix = (!first.is_empty()).then(|| Anchor::Prefix(first));
+                let suffix = (!last.is_empty()).then(|| Anchor::Suffix(last));
+                let infixes = middle.iter().map(|part| Anchor::Infix(part.needle()));
+                prefix.into_iter().chain(suffix).chain(infixes).collect()
             }
         }
     }
@@ -121,12 +123,14 @@ impl Pattern {
 
 impl Shape {
     #[inline(never)]
-    fn fits(&self, value: &[u8], address: Option<IpAddr>) -> bool {
+    fn fits(&self, value: &[u8], request: &Request<'_>) -> bool {
         match self {
             Self::Any => true,
             Self::Exact(text) => text.bytes() == value,
             Self::Glob { first, middle, last } => glob_fits(first, middle, last, value),
-            Self::Range(range) => address.is_some_and(|address| range.contains(&address)),
+            Self::Range(range) => {
+                request.address(value).is_some_and(|address| range.contains(&address))
+            }
         }
     }
 
@@ -193,7 +197,7 @@ impl Filter for Pattern {
         match &self.shape {
             Shape::Exact(text) => text.is(value, Ends::of(value)),
             Shape::Any => true,
-            shape => shape.fits(value, request.address),
+            shape => shape.fits(value, request),
         }
     }
 

@@ -1,6 +1,7 @@
 //! A request as the rules see it: only the attributes they read, numbered and canonical.
 
 use std::net::{IpAddr, Ipv6Addr};
+use std::ops::Range;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -71,18 +72,24 @@ impl Names {
 }
 
 pub(in crate::rules) struct Request<'v> {
-    /// By attribute, the values that needed no rewriting.
+    /// By attribute, the values that are the caller's own bytes.
     slots: [Option<&'v [u8]>; SLOTS],
-    /// The values that have no slot or were rewritten.
-    others: SmallVec<[(u32, Text<'v>); 8]>,
-    /// The `ip` attribute, if it is an address.
-    pub(super) address: Option<IpAddr>,
+    /// Each value that has no slot or was rewritten: its attribute, and where it is in `copies`.
+    others: SmallVec<[(u32, Range<usize>); 8]>,
+    copies: SmallVec<[u8; 512]>,
+    /// The `ip` attribute, if it is an address that had to be read to be made canonical.
+    address: Option<IpAddr>,
 }
 
 impl<'v> Request<'v> {
     #[inline(always)]
     pub fn new() -> Self {
-        Self { slots: [None; SLOTS], others: SmallVec::new(), address: None }
+        Self {
+            slots: [None; SLOTS],
+            others: SmallVec::new(),
+            copies: SmallVec::new(),
+            address: None,
+        }
     }
 
     #[inline(always)]
@@ -108,21 +115,41 @@ impl<'v> Request<'v> {
         if self.value(attribute.id).is_some() {
             return;
         }
+        let is_plain = match attribute.form {
+            Form::Ip => canonical::is_plain_ipv4(value),
+            Form::Path => canonical::is_plain_path(value),
+            _ => false,
+        };
+        match self.slots.get_mut(attribute.id as usize) {
+            Some(slot) if is_plain => *slot = Some(value),
+            _ => self.add_respelled(attribute, value),
+        }
+    }
+
+    #[inline(never)]
+    fn add_respelled(&mut self, attribute: Attribute, value: &'v [u8]) {
         let text = attribute.form.apply(value, &mut self.address);
         match (self.slots.get_mut(attribute.id as usize), &text) {
             (Some(slot), Text::Borrowed(text)) => *slot = Some(text),
-            _ => self.others.push((attribute.id, text)),
+            _ => self.push(attribute.id, &text),
         }
     }
 
     /// Adds a value that does not outlive the request, for an attribute that has none.
-    #[inline]
+    #[inline(always)]
     pub fn add_copy(&mut self, attribute: Attribute, value: &[u8]) {
-        let copy = match attribute.form {
-            Form::Text => SmallVec::from_slice(value),
-            form => SmallVec::from_slice(&form.apply(value, &mut self.address)),
-        };
-        self.others.push((attribute.id, Text::Rewritten(copy)));
+        if attribute.form == Form::Text {
+            return self.push(attribute.id, value);
+        }
+        let text = attribute.form.apply(value, &mut self.address);
+        self.push(attribute.id, &text);
+    }
+
+    #[inline(always)]
+    fn push(&mut self, id: u32, value: &[u8]) {
+        let start = self.copies.len();
+        self.copies.extend_from_slice(value);
+        self.others.push((id, start..start + value.len()));
     }
 
     #[inline]
@@ -143,13 +170,21 @@ impl<'v> Request<'v> {
         *self.slots.get(id as usize)?
     }
 
-    fn other(&self, id: u32) -> Option<&Text<'v>> {
-        self.others.iter().find(|(present, _)| *present == id).map(|(_, text)| text)
+    #[inline]
+    fn other(&self, id: u32) -> Option<&[u8]> {
+        let (_, range) = self.others.iter().find(|(present, _)| *present == id)?;
+        self.copies.get(range.clone())
     }
 
     #[inline(always)]
     pub fn value(&self, id: u32) -> Option<&[u8]> {
-        self.slot(id).or_else(|| self.other(id).map(|text| &**text))
+        self.slot(id).or_else(|| self.other(id))
+    }
+
+    /// The address in `value`, which is that of the `ip` attribute.
+    #[inline]
+    pub(super) fn address(&self, value: &[u8]) -> Option<IpAddr> {
+        self.address.or_else(|| canonical::ipv4(value))
     }
 
     #[inline(always)]
@@ -157,26 +192,30 @@ impl<'v> Request<'v> {
         (0..)
             .zip(&self.slots)
             .for_each(|(id, slot)| slot.iter().for_each(|value| visit(id, value)));
-        self.others.iter().for_each(|(id, text)| visit(*id, text));
+        self.others.iter().for_each(|(id, range)| visit(*id, &self.copies[range.clone()]));
     }
 
     /// The request's key under a rule with these `per` attributes.
     #[inline(always)]
     pub fn key(&self, per: &[Attribute]) -> Key<'v> {
+        self.borrowed_key(per).map_or_else(|| self.joined_key(per), Key::from_bytes)
+    }
+
+    /// The bytes of that key, where they need not be made.
+    #[inline(always)]
+    pub fn borrowed_key(&self, per: &[Attribute]) -> Option<&'v [u8]> {
         match per {
-            [] => Key::SHARED,
-            [only]
-                if (only.form != Form::Ip || self.ipv6().is_none())
-                    && let Some(value) = self.slot(only.id) =>
-            {
-                Key::of(value)
+            [] => Some(Key::SHARED_BYTES),
+            [only] if only.form != Form::Ip || self.ipv6().is_none() => {
+                self.slot(only.id).filter(|value| Key::is_verbatim(value))
             }
-            _ => self.joined_key(per),
+            _ => None,
         }
     }
 
+    /// That key where there is no [`borrowed_key`](Self::borrowed_key).
     #[inline(never)]
-    fn joined_key(&self, per: &[Attribute]) -> Key<'static> {
+    pub fn joined_key(&self, per: &[Attribute]) -> Key<'static> {
         let mut buffer: AddressText = [0; _];
         let client = self.ipv6().map(|address| canonical::write_client(&mut buffer, address));
         let mut parts = SmallVec::<[_; 8]>::new();

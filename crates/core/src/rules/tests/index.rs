@@ -13,7 +13,10 @@ fn request<'v>(rules: &Rules, text: &'v str) -> Request<'v> {
 
 #[test]
 fn the_index_finds_what_trying_every_rule_finds() {
-    let texts = ["a", "b", "ab", "ba", "aab", "", "*", "a*", "*b", "*ab*", "a*b", "a*a*b", "*b*a*"];
+    let texts = [
+        "a", "b", "ab", "ba", "aab", "", "*", "a*", "*b", "*ab*", "a*b", "a*a*b", "*b*a*",
+        "*abba*", "*baaba*", "*aab*",
+    ];
     let ranges = [
         "10.0.0.1",
         "10.0.0.0/8",
@@ -43,7 +46,7 @@ fn the_index_finds_what_trying_every_rule_finds() {
             let mut text = format!("ip={}", addresses[random.usize(..addresses.len())]);
             for name in ["x", "y", "z"].into_iter().skip(random.usize(..2)) {
                 let value: String =
-                    (0..random.usize(..5)).map(|_| random.char('a'..='b')).collect();
+                    (0..random.usize(..8)).map(|_| random.char('a'..='b')).collect();
                 write!(text, " {name}={value}").unwrap();
             }
             let (selectors, request) = (rules.selectors.items(), request(&rules, &text));

@@ -29,6 +29,8 @@ fn a_table_outranks_the_caller_and_changes_in_place() {
     assert_eq!(rules.table_names(), ["plans"]);
     assert_eq!(buckets(&rules, "merchant=m plan=gold"), ["r [m] 1/s, burst 1"]);
     assert_eq!(buckets(&rules, "plan=gold"), ["r [(missing)] 1/s, burst 1"]);
+    assert_eq!(rules.show_row_key("plans", b"M"), "m");
+    assert!(rules.show_row_key("unread", b"M").starts_with("hash:"));
     set_row(&rules, "M", "gold");
     assert_eq!(buckets(&rules, "merchant=m plan=free"), ["r [m] 9/s, burst 9"]);
     assert_eq!(rules.try_select_one(0, b"M", Timestamp::EPOCH).unwrap().quota.limit(), Some(9));
