@@ -27,6 +27,7 @@ time { white-space: nowrap }
   .narrow { display: block }
   table { width: 100%; font-size: .8rem }
   tr { display: grid; grid-template-columns: repeat(5, 1fr) }
+  th { font-weight: 500 }
   th, td { padding: .2rem 0 }
   th:first-child { grid-column: 1 / -1; border: 0; text-align: left; overflow-wrap: anywhere }
 }

@@ -1,12 +1,16 @@
 //! Numbers, times and tables for people to read.
 
 use std::fmt::{self, Write};
+use std::sync::LazyLock;
 
-use sluicegate::core::{Key, Timestamp};
+use sluicegate::Rules;
+use sluicegate_core::{Key, Timestamp};
 use unicode_width::UnicodeWidthStr;
 
 /// Keeps one long value from pushing a table or a message off the screen.
 const SHOWN_CHARS_MAX: usize = 80;
+
+static DEFAULTS: LazyLock<Rules> = LazyLock::new(Rules::default);
 
 /// A value from a log with its control characters escaped, so that it stays text on a terminal.
 pub(crate) fn escaped(value: &[u8]) -> String {
@@ -21,9 +25,9 @@ pub(crate) fn clipped(text: &str) -> String {
     }
 }
 
-/// A value from a log as a message quotes it.
+/// A value from a log as a message quotes it. A misplaced cell may hold a card number.
 pub(crate) fn quoted(value: &[u8]) -> String {
-    format!("`{}`", clipped(&escaped(value)))
+    format!("`{}`", clipped(&DEFAULTS.show_value("", &value[..value.len().min(Key::BYTES_MAX)])))
 }
 
 /// `1,234,567`.

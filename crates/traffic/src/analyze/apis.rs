@@ -1,11 +1,11 @@
 //! What is called: the `api` attribute, or else the path with its ids starred.
 
 use serde::Serialize;
-use sluicegate::core::rules::canonical;
+use sluicegate::Rules;
+use sluicegate_core::rules::canonical;
 
 use super::pace::{Percentiles, Profile};
 use crate::keys::{Keys, Weighed};
-use crate::text::escaped;
 
 /// Far more than any service has; the rest are scanners' guesses.
 const APIS_MAX: usize = 10_000;
@@ -76,16 +76,19 @@ impl Apis {
     }
 
     /// How many there were, and the busiest.
-    pub fn finish(self) -> (u64, Vec<Api>) {
+    pub fn finish(self, rules: &Rules) -> (u64, Vec<Api>) {
         let distinct = self.volumes.distinct();
-        let busiest =
-            self.volumes.into_ranking().into_iter().take(SHOWN_APIS).map(|(name, volume)| Api {
-                name: escaped(&name[1..]),
-                attribute: if name[0] == 0 { "api" } else { "path" },
+        let api = |(name, volume): (Box<[u8]>, Volume)| {
+            let attribute = if name[0] == 0 { "api" } else { "path" };
+            Api {
+                name: rules.show_value(attribute, &name[1..]),
+                attribute,
                 requests: volume.requests,
                 per_second: volume.seconds.finish(),
                 per_minute: volume.minutes.finish(),
-            });
+            }
+        };
+        let busiest = self.volumes.into_ranking().into_iter().take(SHOWN_APIS).map(api);
         (distinct, busiest.collect())
     }
 }

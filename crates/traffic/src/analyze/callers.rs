@@ -1,8 +1,8 @@
 //! Who calls: each caller's volume and peaks, and which of them are out of character.
 
 use serde::Serialize;
-use sluicegate::core::Key;
 use sluicegate::{Micros, Timestamp};
+use sluicegate_core::Key;
 
 use super::pace::{Histogram, Pace, Percentiles};
 use crate::keys::{Keys, Weighed};
@@ -50,7 +50,7 @@ pub struct Callers {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Caller {
-    /// The key, with control characters escaped.
+    /// The key, with secrets hashed and control characters escaped.
     pub key: String,
     /// How many requests it sent.
     pub requests: u64,
@@ -128,14 +128,14 @@ impl Crowd {
         history.minutes.add(second / 60, requests);
     }
 
-    pub fn finish(mut self, attribute: &str) -> Callers {
+    pub fn finish(mut self, attribute: &str, show: impl Fn(&Key<'_>) -> String) -> Callers {
         let (distinct, approximate) = (self.histories.distinct(), self.histories.is_approximate());
         let ranking = self.histories.into_ranking();
         ranking.iter().for_each(|(_, history)| self.peaks.add(history));
         let minute_peaks = self.peaks.minutes;
         let (ordinary, fence) = ordinary_callers(&minute_peaks);
         let caller = |(key, history): &(Box<[u8]>, History)| Caller {
-            key: Key::from_bytes(key).to_string(),
+            key: show(&Key::from_bytes(key)),
             requests: history.requests,
             peak_per_second: history.seconds.peak,
             peak_per_minute: history.minutes.peak,

@@ -12,8 +12,8 @@ mod tests;
 mod timeline;
 
 use serde::Serialize;
-use sluicegate::core::rules::RuleBuilder;
 use sluicegate::{Micros, Rules, Timestamp};
+use sluicegate_core::rules::RuleBuilder;
 
 pub use self::apis::Api;
 use self::apis::{Apis, Volume};
@@ -138,9 +138,11 @@ impl Analyzer {
         }
 
         let mut reading = requests.finish()?;
-        let (distinct_apis, apis) = apis.finish();
-        let all =
-            crowds.into_iter().zip(&callers).map(|(crowd, attribute)| crowd.finish(attribute));
+        let (distinct_apis, apis) = apis.finish(&keying);
+        let all = crowds
+            .into_iter()
+            .enumerate()
+            .map(|(index, crowd)| crowd.finish(&callers[index], |key| keying.show_key(index, key)));
         let (callers, absent): (Vec<_>, Vec<_>) = all.partition(|callers| callers.distinct > 0);
         if !absent.is_empty()
             && volume.requests > 0

@@ -13,7 +13,7 @@ use sluicegate::Rules;
 use super::{Analysis, Api, Callers};
 use crate::text::{clipped, counted, escaped, grouped, moment, share};
 use crate::{Error, Input, ReadOptions, Replay, RuleReport};
-use sluicegate::core::rules::scalar;
+use sluicegate_core::rules::scalar;
 
 /// No caller is held below this, however quiet the log: a person clicking sends as many.
 const CALLER_PER_MINUTE_MIN: u64 = 10;
@@ -72,8 +72,9 @@ pub(super) fn rules_file(
 }
 
 fn drafts(analysis: &Analysis) -> Vec<Draft<'_>> {
-    // A name with escapes, or a star of its own, would not match itself in a rule.
+    // A name with escapes, a hashed secret or a star of its own, would not match itself in a rule.
     let can_match = |api: &Api| match api.attribute {
+        _ if api.name.contains("hash:") => false,
         "path" => api.name.starts_with('/') && !api.name.contains('\\'),
         _ => !api.name.is_empty() && !api.name.contains(['\\', '*']),
     };

@@ -1,6 +1,6 @@
 //! One log's lines, turned into events in whichever format they prove to be.
 
-use sluicegate::core::{Micros, Timestamp};
+use sluicegate_core::{Micros, Timestamp};
 
 use super::access::AccessLog;
 use super::format::builtin::JsonFormat;

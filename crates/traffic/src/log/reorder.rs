@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sluicegate::core::{Micros, Timestamp};
+use sluicegate_core::{Micros, Timestamp};
 
 use super::parser::Event;
 use super::schema::Row;

@@ -1,6 +1,6 @@
 //! The lines of a traffic record, as [`record`](crate::record) describes them.
 
-use sluicegate::core::{Micros, TOKENS_MAX, Timestamp};
+use sluicegate_core::{Micros, TOKENS_MAX, Timestamp};
 
 use super::number::whole;
 use super::reading::{Cause, Fault};

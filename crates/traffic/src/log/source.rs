@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 
 use indicatif::ProgressBar;
-use sluicegate::core::{Micros, Timestamp};
+use sluicegate_core::{Micros, Timestamp};
 
 use super::lines::{Line, Lines};
 use super::parser::{Event, Item, Parser};

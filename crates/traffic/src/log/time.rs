@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use jiff::civil::Date;
 use jiff::tz::Offset;
-use sluicegate::core::{Micros, Timestamp};
+use sluicegate_core::{Micros, Timestamp};
 
 use super::number::{Decimal, thousands_mark, whole};
 use super::reading::{Cause, Fault};

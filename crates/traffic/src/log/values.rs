@@ -1,6 +1,6 @@
 //! What a row's time, cost, status and latency mean.
 
-use sluicegate::core::{Micros, TOKENS_MAX, Timestamp};
+use sluicegate_core::{Micros, TOKENS_MAX, Timestamp};
 
 use super::TimeUnit;
 use super::number::{Decimal, thousands_mark};

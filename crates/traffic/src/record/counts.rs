@@ -5,7 +5,8 @@ use std::io;
 
 use foldhash::quality::{FoldHasher, RandomState};
 use hashbrown::HashTable;
-use sluicegate::core::TOKENS_MAX;
+use sluicegate::Rules;
+use sluicegate_core::TOKENS_MAX;
 
 use super::{ABSENT, MAGIC, ROW_REQUESTS_MAX, VERSION};
 
@@ -179,7 +180,8 @@ impl Counts {
     }
 
     /// Empties the counts into pieces of whole lines, each with the number of requests that it counts.
-    pub fn drain(&mut self, names: &Names, mut write: impl FnMut(&[u8], u64)) {
+    /// Secrets are hashed here, so that no check waits for that.
+    pub fn drain(&mut self, names: &Names, rules: &Rules, mut write: impl FnMut(&[u8], u64)) {
         let (mut text, mut requests) = (Vec::with_capacity(2 * PIECE_BYTES), 0);
         let mut values = vec![None; names.0.len()];
         for slot in self.slots.drain() {
@@ -199,8 +201,11 @@ impl Counts {
                 text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
                 text.push(b'\t');
             }
-            for value in &mut values {
-                write_cell(&mut text, value.take());
+            for (value, Column { name, .. }) in values.iter_mut().zip(&names.0) {
+                write_cell(
+                    &mut text,
+                    value.take().map(|value| rules.conceal(name, value)).as_deref(),
+                );
                 text.push(b'\t');
             }
             text.pop();

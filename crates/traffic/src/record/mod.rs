@@ -18,15 +18,15 @@ mod tests;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use sluicegate::core::{Micros, Timestamp};
+use sluicegate::{Limiter, Micros, Timestamp};
 use thread_local::ThreadLocal;
 
 use self::counts::{Counts, Names};
@@ -93,6 +93,8 @@ struct Shared {
     names: Names,
     threads: ThreadLocal<Pair>,
     dropped: AtomicU64,
+    /// Its rules say which values are secret.
+    limiter: OnceLock<Limiter>,
 }
 
 /// One thread's counts. The writer locks one of the two at a time, so a check always finds one free
@@ -113,8 +115,12 @@ impl Recorder {
             Segments::open(options, names.header(), SystemTime::now()).map_err(|cause| {
                 io::Error::new(cause.kind(), format!("cannot record traffic in {place}: {cause}"))
             })?;
-        let shared =
-            Arc::new(Shared { names, threads: ThreadLocal::new(), dropped: AtomicU64::new(0) });
+        let shared = Arc::new(Shared {
+            names,
+            threads: ThreadLocal::new(),
+            dropped: AtomicU64::new(0),
+            limiter: OnceLock::new(),
+        });
         let mut writer = Writer::new(shared.clone(), segments);
         let (stop, stopped) = mpsc::channel();
         let thread =
@@ -126,6 +132,12 @@ impl Recorder {
                 writer.close();
             })?;
         Ok(Self { shared, writer: Mutex::new(Some((stop, thread))) })
+    }
+
+    /// Hashes the values that this limiter's rules call secret, as those rules change. Without it,
+    /// only what is secret by default is hashed. Only the first call counts.
+    pub fn conceal_by(&self, limiter: Limiter) {
+        self.shared.limiter.get_or_init(|| limiter);
     }
 
     /// Counts a request, admitted or not. It never blocks: what does not fit in memory until the next
@@ -140,7 +152,7 @@ impl Recorder {
         if cost == 0 {
             return;
         }
-        let Shared { names, threads, dropped } = &*self.shared;
+        let Shared { names, threads, dropped, .. } = &*self.shared;
         let Pair([first, second]) = threads.get_or_default();
         let counts = first.try_lock().or_else(|| second.try_lock()).or_else(|| first.try_lock());
         let attributes = attributes.iter().map(|(name, value)| (name.as_ref(), value.as_ref()));
@@ -194,7 +206,8 @@ impl Writer {
     }
 
     fn write(&mut self) {
-        let Shared { names, threads, dropped } = &*self.shared;
+        let Shared { names, threads, dropped, limiter } = &*self.shared;
+        let rules = limiter.get().map(Limiter::rules).unwrap_or_default();
         let (now, mut failure, mut wrote) = (SystemTime::now(), None, false);
         let mut append = |text: &[u8]| {
             wrote = true;
@@ -208,7 +221,7 @@ impl Writer {
             }
             std::mem::swap(&mut *counts, &mut self.taken);
             drop(counts);
-            self.taken.drain(names, |text, requests| {
+            self.taken.drain(names, &rules, |text, requests| {
                 if !append(text) {
                     dropped.fetch_add(requests, Relaxed);
                 }

@@ -143,8 +143,12 @@ fn requests_that_cannot_be_written_are_counted_as_dropped_and_noted_later() {
     let directory = tempfile::tempdir().unwrap();
     let options = RecordOptions::new(directory.path().join("record"));
     let names = Names::new(&options.attributes).unwrap();
-    let shared =
-        Arc::new(Shared { names, threads: ThreadLocal::new(), dropped: AtomicU64::new(0) });
+    let shared = Arc::new(Shared {
+        names,
+        threads: ThreadLocal::new(),
+        dropped: AtomicU64::new(0),
+        limiter: OnceLock::new(),
+    });
     let recorder = Recorder { shared: shared.clone(), writer: Mutex::new(None) };
     let mut writer = Writer::new(shared, segments(options.clone()));
     writer.segments.close().unwrap();
@@ -189,4 +193,24 @@ fn a_record_written_by_version_0_1_opens_whole() {
     let report =
         Replay::new(rules).run(&[Input::path(directory)], &ReadOptions::default()).unwrap();
     assert_eq!((report.rules[0].matched, report.denied), (4, 1));
+}
+
+#[test]
+fn secrets_are_hashed_in_the_record_and_still_tell_callers_apart() {
+    let directory = tempfile::tempdir().unwrap();
+    let rules =
+        "{attributes: {user: {secret: true}}, rules: [{name: u, per: [user], limit: 1/min}]}";
+    let rules = Rules::parse(rules).unwrap();
+    let recorder = Recorder::start(RecordOptions::new(directory.path())).unwrap();
+    recorder.conceal_by(Limiter::builder().rules(rules.clone()).build().unwrap());
+    for user in ["ann", "ann", "bob"] {
+        recorder.record(START, &[("user", user), ("merchant", "4111111111111111")], 1);
+    }
+    recorder.close();
+    let text = text_of(directory.path());
+    assert!(!["ann", "bob", "41111111"].iter().any(|secret| text.contains(secret)), "{text}");
+    let shown = rules.show_value("user", "ann");
+    let report = Replay::new(rules).run(&[Input::path(directory.path())], &ReadOptions::default());
+    let report = report.unwrap();
+    assert_eq!((report.denied, &report.rules[0].top_denied[0].key), (1, &shown));
 }

@@ -5,9 +5,9 @@ use std::fmt;
 
 use serde::Deserialize;
 use serde_json::Value;
-use sluicegate::core::TOKENS_MAX;
-use sluicegate::core::rules::parse_duration;
 use sluicegate::{Micros, Rules, Timestamp};
+use sluicegate_core::TOKENS_MAX;
+use sluicegate_core::rules::parse_duration;
 
 use super::trial::Trial;
 use crate::Error;

@@ -10,9 +10,9 @@ mod trial;
 use std::io::{self, Write};
 
 use serde::Serialize;
-use sluicegate::core::Family;
-use sluicegate::core::rules::Unit;
 use sluicegate::{Attribute, Decision, Rules};
+use sluicegate_core::Family;
+use sluicegate_core::rules::Unit;
 use smallvec::SmallVec;
 
 pub use self::cases::{CaseReport, Cases};

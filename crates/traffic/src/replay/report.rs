@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 use sluicegate::Timestamp;
-use sluicegate::core::Mode;
+use sluicegate_core::Mode;
 
 use crate::Reading;
 use crate::text::{Table, clipped, counted, escaped, grouped, moment, share};
@@ -60,7 +60,7 @@ pub struct RuleReport {
 pub struct KeyCount {
     /// The rule's name.
     pub rule: String,
-    /// The key, with control characters escaped.
+    /// The key, with secrets hashed and control characters escaped.
     pub key: String,
     /// How many requests.
     pub requests: u64,

@@ -169,3 +169,21 @@ fn slow_calls_lower_an_adaptive_limit() {
     assert_eq!(denied(10), 0);
     assert!(denied(900) > 800, "{}", denied(900));
 }
+
+#[test]
+fn no_report_or_message_shows_a_secret() {
+    let log = "time,user,token,api\n".to_owned()
+        + &"0,4111111111111111,tok-abcdefgh-wxyz,4111111111111111\n".repeat(99)
+        + "card 4111111111111111,,,\n";
+    let report = replay("{name: r, per: [user, token], limit: 1/min}", &log);
+    let analyzer = crate::Analyzer { callers: vec!["user".into(), "token".into()], suggest: true };
+    let analysis = analyzer.run(&[Input::bytes("log", &log)], &in_seconds()).unwrap();
+    for text in [
+        serde_json::to_string(&report).unwrap(),
+        serde_json::to_string(&analysis).unwrap(),
+        analysis.to_html(),
+    ] {
+        assert!(text.contains(":1111") && text.contains(":wxyz"), "{text}");
+        assert!(!text.contains("41111111") && !text.contains("abcdefgh"), "{text}");
+    }
+}

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sluicegate::core::{Key, Mode};
 use sluicegate::{
     Attribute, Decision, Limiter, ManualClock, Micros, Outcome, Rules, Ticket, Timestamp,
 };
+use sluicegate_core::{Key, Mode};
 
 use super::{Change, Changes, KeyCount, ReplayReport, RuleReport};
 use crate::Reading;
@@ -171,7 +171,7 @@ impl Trial {
     fn key_count(&self, rule: usize, key: &[u8], requests: u64) -> KeyCount {
         KeyCount {
             rule: self.rules.list()[rule].name.clone(),
-            key: Key::from_bytes(key).to_string(),
+            key: self.rules.show_key(rule, &Key::from_bytes(key)),
             requests,
         }
     }

@@ -1,7 +1,7 @@
 //! One format's template, bound to the wanted fields: the parser of every access line.
 
 use sluicegate::Timestamp;
-use sluicegate::core::rules::canonical_address;
+use sluicegate_core::rules::canonical_address;
 
 use super::extras::Extras;
 use super::field::{End, Kind, RequestLine, set_unless_absent, starts_with, unquoted};

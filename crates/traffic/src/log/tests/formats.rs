@@ -15,7 +15,7 @@ fn outcomes(log: &str, options: &ReadOptions) -> Result<(String, Vec<String>), S
             for request in batch.requests() {
                 let mut words = vec![(request.event.time.0 / 1_000_000 - DAY).to_string()];
                 words.extend(request.values(&names).map(|(name, value)| {
-                    let canonical = |it| sluicegate::core::rules::canonical(name.as_bytes(), it);
+                    let canonical = |it| sluicegate_core::rules::canonical(name.as_bytes(), it);
                     value.map_or("∅".into(), |it| canonical(it).escape_ascii().to_string())
                 }));
                 words.push(request.event.latency.map_or("∅".into(), |it| it.0.to_string()));
