@@ -64,6 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let recorder = args.record.start()?.map(Arc::new);
     if let Some(recorder) = recorder.clone() {
+        recorder.conceal_by(limiter.clone());
         let counted = Arc::clone(&recorder);
         config.observe.record_dropped = Some(Box::new(move || counted.dropped()));
         config.recorder =
