@@ -1,40 +1,73 @@
-//! Who changed what, as JSON Lines in the data directory and as events in the log.
+//! The audit log: who changed what, as JSON Lines in the data directory.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
-use std::path::Path;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
+use sluicegate_core::Error;
+use sluicegate_core::rules::Rules;
 
-use sluicegate_core::{Error, Timestamp};
+use crate::disk::{self, if_present};
+use crate::report::AuditEntry;
 
+/// Lines of format 1 name no node, and hold keys in clear.
+const FORMAT: u32 = 2;
 /// A file of this size becomes `audit.log.1`, in place of the one before.
 const FILE_BYTES_MAX: u64 = 16 << 20;
 
-pub(super) fn record(
-    directory: Option<&Path>,
-    now: Timestamp,
-    by: &str,
-    action: &str,
-    details: &Value,
-) -> Result<(), Error> {
-    tracing::info!(target: "sluicegate::audit", ?by, %details, "{action}");
-    let Some(directory) = directory else { return Ok(()) };
-    let entry = json!({ "format": 1, "at": jiff::Timestamp::from(now), "by": by, "action": action, "details": details });
-    let path = directory.join("audit.log");
-    fs::create_dir_all(directory)
-        .and_then(|()| append(&path, &format!("{entry}\n")))
-        .map_err(Error::io(path))
+/// The lock keeps two threads from both starting a new file.
+pub(crate) struct AuditFile(Mutex<PathBuf>);
+
+impl AuditFile {
+    pub(crate) fn new(directory: &Path) -> Self {
+        Self(Mutex::new(directory.join("audit.log")))
+    }
+
+    pub(crate) fn write(&self, entries: impl Iterator<Item = AuditEntry>) -> Result<(), Error> {
+        let line = |entry| {
+            let mut line = json!(entry);
+            line["format"] = FORMAT.into();
+            format!("{line}\n")
+        };
+        let (lines, path) = (entries.map(line).collect::<String>(), self.0.lock());
+        if lines.is_empty() {
+            return Ok(());
+        }
+        if fs::metadata(&*path).is_ok_and(|file| file.len() >= FILE_BYTES_MAX) {
+            fs::rename(&*path, path.with_extension("log.1")).map_err(Error::io(&*path))?;
+        }
+        disk::append(&path, lines.as_bytes())
+    }
+
+    /// Rewrites the files that start in format 1, with the values that `rules` hold secret concealed.
+    pub(crate) fn upgrade(&self, rules: &Rules) -> Result<(), Error> {
+        let current = self.0.lock();
+        for path in [current.clone(), current.with_extension("log.1")] {
+            let upgraded = upgraded(&path, rules).map_err(Error::io(&path))?;
+            upgraded.map_or(Ok(()), |text| disk::replace(&path, &[text.as_bytes()]))?;
+        }
+        Ok(())
+    }
 }
 
-fn append(path: &Path, line: &str) -> io::Result<()> {
-    if fs::metadata(path).is_ok_and(|file| file.len() >= FILE_BYTES_MAX) {
-        fs::rename(path, path.with_extension("log.1"))?;
+/// `None` if the file needs no upgrade.
+fn upgraded(path: &Path, rules: &Rules) -> std::io::Result<Option<String>> {
+    let Some(file) = if_present(fs::File::open(path))? else { return Ok(None) };
+    let mut text = String::new();
+    for line in BufReader::new(file).split(b'\n') {
+        // Half a line, left by a crash, cannot be searched for secrets and is left out.
+        let Ok(mut entry @ Value::Object(_)) = serde_json::from_slice(&line?) else { continue };
+        if text.is_empty() && entry["format"] != 1 {
+            return Ok(None);
+        }
+        entry["format"] = FORMAT.into();
+        let attributes = entry.pointer_mut("/details/attributes").and_then(Value::as_object_mut);
+        for (name, value) in attributes.into_iter().flatten() {
+            *value = rules.show_value(name, value.as_str().unwrap_or_default()).into();
+        }
+        text += &format!("{entry}\n");
     }
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let mut file = options.create(true).append(true).open(path)?;
-    file.write_all(line.as_bytes())?;
-    file.sync_data()
+    Ok(Some(text).filter(|text| !text.is_empty()))
 }

@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use similar::{DiffTag, TextDiff};
 
-use super::{LiveError, Version};
+use crate::report::{LiveError, Version};
 use sluicegate_core::Timestamp;
 
 const EARLIER_VERSIONS_MAX: usize = 99;
@@ -16,13 +17,11 @@ const EARLIER_BYTES_MAX: usize = 1 << 20;
 const DIFF_TIME_MAX: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct History {
+pub(crate) struct History {
     latest: Option<Version>,
     text: String,
     /// The newest first.
     earlier: VecDeque<(Version, Vec<Piece>)>,
-    /// Where the latest version is edited, if it is a node's own rules and not a push.
-    pub(super) publisher: Option<String>,
 }
 
 /// A part of an earlier version.
@@ -36,25 +35,20 @@ enum Piece {
 
 impl History {
     /// 0 before the first.
-    pub(super) fn version(&self) -> u64 {
+    pub(crate) fn version(&self) -> u64 {
         self.latest.as_ref().map_or(0, |latest| latest.version)
     }
 
-    pub(super) fn text(&self) -> Option<&str> {
+    pub(crate) fn text(&self) -> Option<&str> {
         self.latest.as_ref().map(|_| self.text.as_str())
     }
 
-    pub(super) fn versions(&self) -> Vec<Version> {
+    pub(crate) fn versions(&self) -> Vec<Version> {
         self.latest.iter().chain(self.earlier.iter().map(|(version, _)| version)).cloned().collect()
     }
 
-    /// Whether this history holds the latest version of an `earlier` one.
-    pub(super) fn continues(&self, earlier: &Self) -> bool {
-        earlier.latest.as_ref().is_none_or(|latest| self.versions().contains(latest))
-    }
-
     /// Makes `text` the latest version, unless it is that already.
-    pub(super) fn add(&mut self, text: &str, now: Timestamp, by: &str, note: &str) {
+    pub(crate) fn add(&mut self, text: &str, now: Timestamp, by: &str, note: &str) {
         if self.text() == Some(text) {
             return;
         }
@@ -77,7 +71,7 @@ impl History {
         self.earlier.truncate(fitting.count().clamp(1, EARLIER_VERSIONS_MAX));
     }
 
-    pub(super) fn text_of(&self, version: u64) -> Result<String, LiveError> {
+    pub(crate) fn text_of(&self, version: u64) -> Result<String, LiveError> {
         let steps = self.versions().iter().position(|kept| kept.version == version);
         let step_back = |next: String, (_, pieces): &(Version, Vec<Piece>)| {
             pieces.iter().map(|piece| piece.text(&next)).collect::<Option<String>>()
@@ -114,7 +108,7 @@ impl Piece {
     }
 }
 
-fn compare<'a>(old: &'a str, new: &'a str) -> TextDiff<'a, 'a, 'a, str> {
+pub(crate) fn compare<'a>(old: &'a str, new: &'a str) -> TextDiff<'a, 'a, 'a, str> {
     TextDiff::configure().timeout(DIFF_TIME_MAX).diff_lines(old, new)
 }
 
@@ -136,8 +130,13 @@ fn pieces(next: &str, earlier: &str) -> Vec<Piece> {
     diff.ops().iter().filter_map(|op| piece(op.as_tag_tuple())).collect()
 }
 
+/// A short name for a text: the start of its SHA-256.
+pub(crate) fn digest(text: &str) -> String {
+    Sha256::digest(text)[..6].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// A unified diff, without file names.
-pub(super) fn diff(old: &str, new: &str) -> String {
+pub(crate) fn diff(old: &str, new: &str) -> String {
     compare(old, new).unified_diff().missing_newline_hint(false).to_string()
 }
 

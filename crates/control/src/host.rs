@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sluicegate_core::changelog::{LogCall, LogReply};
 use sluicegate_core::membership::Membership;
 use sluicegate_core::rules::{Rules, Selected};
 use sluicegate_core::{Emergency, Quota, Timestamp, Verdict};
@@ -11,6 +12,9 @@ pub trait Host: Send + Sync {
     /// The time on the limiter's clock.
     fn now(&self) -> Timestamp;
 
+    /// What people call this node, such as `host/pid`.
+    fn name(&self) -> String;
+
     /// The other nodes' reports, and the store's document.
     fn membership(&self) -> &Membership;
 
@@ -19,6 +23,9 @@ pub trait Host: Send + Sync {
 
     /// Puts rules in force.
     fn set_rules(&self, rules: Arc<Rules>);
+
+    /// Says whether the node has no rules only because their store or source has not given them.
+    fn set_rules_missing(&self, are_missing: bool);
 
     /// The position of the switch, and when it goes back to off.
     fn emergency(&self) -> (Emergency, Option<Timestamp>);
@@ -32,6 +39,9 @@ pub trait Host: Send + Sync {
     /// Replaces the store's document if its revision is still `seen`, and says whether it was.
     fn swap_document(&self, seen: u64, text: String) -> Result<bool, String>;
 
+    /// Carries out a call on the store's logs.
+    fn call_logs(&self, call: LogCall) -> Result<LogReply, String>;
+
     /// Looks at a bucket under one of `rules`, charging nothing.
     fn inspect(&self, rules: &Rules, bucket: &Selected<'_, '_>) -> Inspection;
 
@@ -39,7 +49,7 @@ pub trait Host: Send + Sync {
     fn reset(&self, rules: &Rules, bucket: &Selected<'_, '_>) -> bool;
 
     /// Drops what this node holds of a key that was reset elsewhere: its leases, remembered denials
-    /// and usage that is counted on the node.
+    /// and usage that is counted on the node. It is called within that key's check, and never blocks.
     fn forget(&self, rules: &Rules, bucket: &Selected<'_, '_>);
 }
 
@@ -56,6 +66,31 @@ pub struct StoreState {
     pub answered: bool,
     /// Whether it is unreachable now.
     pub degraded: bool,
+}
+
+/// Whose the control document and the logs are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Owner {
+    /// This node's, on the memory store.
+    ThisNode,
+    /// Redis holds them for the nodes, which put them back if they are lost.
+    Nodes,
+    TokenServer,
+}
+
+impl Owner {
+    pub(crate) fn of(host: &dyn Host) -> Self {
+        match host.store() {
+            None => Self::ThisNode,
+            Some(store) if store.is_token_server => Self::TokenServer,
+            Some(_) => Self::Nodes,
+        }
+    }
+}
+
+/// Whether the store is answering now, as the memory store always is.
+pub(crate) fn is_reachable(host: &dyn Host) -> bool {
+    host.store().is_none_or(|store| store.answered && !store.degraded)
 }
 
 /// How a bucket stands.

@@ -1,15 +1,8 @@
-//! What an operator does to one key: look at it, reset it, or give it its own limit.
+//! How an operator names one key, and what can be said of it.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use sluicegate_core::rules::Selected;
-use sluicegate_core::{Fit, Key, Quota};
-
-use super::LiveError;
-use crate::Host;
-use crate::Inspection;
-use sluicegate_core::Timestamp;
 use sluicegate_core::rules::Rules;
 
 /// Of all of a key's attributes together, which every node is sent.
@@ -75,93 +68,47 @@ impl KeyRef {
         Self { rule: rule.into(), attributes }
     }
 
-    pub(super) fn select<'r>(
-        &self,
-        rules: &'r Rules,
-        now: Timestamp,
-    ) -> Result<Selected<'r, '_>, LiveError> {
+    /// The place of the key's rule among `rules`, or what keeps this from naming one of its keys.
+    pub(crate) fn locate(&self, rules: &Rules) -> Result<usize, KeyError> {
         let rule = &self.rule;
-        let index = rules
-            .index_of(rule)
-            .ok_or_else(|| LiveError::NotFound(format!("no rule is named {rule:?}")))?;
-        if let Some(missing) =
-            rules.list()[index].per.iter().find(|name| !self.attributes.contains_key(*name))
-        {
-            return Err(LiveError::BadRequest(format!(
-                "rule {rule:?} counts per {missing:?}; give its value"
-            )));
+        let index = rules.index_of(rule).ok_or_else(|| KeyError::NoRule(rule.clone()))?;
+        let per = &rules.list()[index].per;
+        if let Some(missing) = per.iter().find(|name| !self.attributes.contains_key(*name)) {
+            let cause = format!("rule {rule:?} counts per {missing:?}; give its value");
+            return Err(KeyError::Attributes(cause));
         }
-        let attributes =
-            self.attributes.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()));
-        if attributes.clone().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+        if self.bytes().map(|(name, value)| name.len() + value.len()).sum::<usize>()
             > ATTRIBUTE_BYTES_MAX
         {
-            return Err(LiveError::BadRequest(format!(
-                "a key's attributes are at most {ATTRIBUTE_BYTES_MAX} bytes"
-            )));
+            let cause = format!("a key's attributes are at most {ATTRIBUTE_BYTES_MAX} bytes");
+            return Err(KeyError::Attributes(cause));
         }
-        Ok(rules.select_rule(index, attributes, now))
+        Ok(index)
     }
 
-    /// Whether this is another spelling of `rule`'s `key`.
-    pub(super) fn names(&self, rules: &Rules, rule: &str, key: &Key<'_>) -> bool {
-        self.rule == rule && self.select(rules, Timestamp::EPOCH).is_ok_and(|own| own.key == *key)
+    pub(crate) fn bytes(&self) -> impl Iterator<Item = (&[u8], &[u8])> + Clone {
+        self.attributes.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()))
     }
+
+    /// The same key as it may be stored or shown.
+    pub(crate) fn concealed(&self, rules: &Rules) -> Self {
+        let conceal = |(name, value): (&String, &String)| {
+            let value = rules.conceal(name.as_bytes(), value.as_bytes());
+            (name.clone(), String::from_utf8_lossy(&value).into_owned())
+        };
+        Self { rule: self.rule.clone(), attributes: self.attributes.iter().map(conceal).collect() }
+    }
+}
+
+/// Why a [`KeyRef`] names no key.
+pub(crate) enum KeyError {
+    NoRule(String),
+    Attributes(String),
 }
 
 impl TemporaryLimit {
-    pub(super) fn lasts_at(&self, now: Timestamp) -> bool {
-        now < self.until.into()
-    }
-
-    pub(super) fn apply(&self, rules: &mut Rules) -> Result<(), LiveError> {
-        let Selected { index, key, .. } = self.key.select(rules, Timestamp::EPOCH)?;
-        let applied =
-            rules.set_temporary_limit(index, &key, &self.limit, self.burst, self.until.into());
-        applied
-            .map(drop)
-            .map_err(|cause| LiveError::BadRequest(format!("rule {:?}: {cause}", self.key.rule)))
-    }
-}
-
-pub(super) fn inspect(
-    host: &dyn Host,
-    key: &KeyRef,
-    limits: &[TemporaryLimit],
-) -> Result<KeyState, LiveError> {
-    let rules = &host.rules();
-    let selected = key.select(rules, host.now())?;
-    let Inspection { quota, verdict, degraded } = host.inspect(rules, &selected);
-    let temporary = limits.iter().find(|limit| limit.key.names(rules, &key.rule, &selected.key));
-    Ok(KeyState {
-        rule: key.rule.clone(),
-        key: selected.key.to_string(),
-        quota: quota.to_string(),
-        limit: quota.limit(),
-        remaining: (quota != Quota::Unlimited).then_some(verdict.level.remaining),
-        retry_after_ms: match verdict.fit {
-            Fit::After(_) => Some(0),
-            Fit::RetryIn(wait) => Some(wait.millis_up()),
-            Fit::TooLarge | Fit::Blocked => None,
-        },
-        reset_ms: verdict.level.reset.millis_up(),
-        degraded,
-        temporary_until: temporary.map(|limit| limit.until),
-    })
-}
-
-/// Forgets a key's usage in the store that holds it.
-pub(super) fn reset(host: &dyn Host, key: &KeyRef) -> Result<(), LiveError> {
-    let rules = &host.rules();
-    let is_reached = host.reset(rules, &key.select(rules, host.now())?);
-    is_reached.then_some(()).ok_or_else(LiveError::unreachable)
-}
-
-/// Does this node's part in a reset that another has made.
-pub(super) fn follow_reset(host: &dyn Host, key: &KeyRef) {
-    let rules = &host.rules();
-    // This node's rule may count per other attributes, and then it has no such key.
-    if let Ok(bucket) = key.select(rules, host.now()) {
-        host.forget(rules, &bucket);
+    /// A `limit` such as `5000/s` for one key, `until` a time on the store's clock.
+    pub fn new(key: KeyRef, limit: &str, burst: Option<u64>, until: jiff::Timestamp) -> Self {
+        Self { key, limit: limit.to_owned(), burst, until }
     }
 }

@@ -6,6 +6,7 @@
 //! which drives all this.
 
 pub mod algorithm;
+pub mod changelog;
 mod charge;
 mod emergency;
 mod error;

@@ -1,6 +1,6 @@
 //! Rules and switches that change while the limiter runs.
 //!
-//! A limiter's rules come from one place: code, a [`RuleSource`] that it follows, or else its store,
+//! Each of a limiter's rule sets comes from one place: code, a [`RuleSource`] that it follows, or else its store,
 //! to which they are [pushed](Live::push). [`Live`] is the operator's side of all three.
 //!
 //! ```
@@ -13,5 +13,18 @@
 //! ```
 
 pub use sluicegate_control::{
-    Change, KeyRef, KeyState, Live, LiveError, RuleSource, Status, TemporaryLimit, Version,
+    AuditEntry, Change, DEFAULT_SET, Dissenter, KeyRef, KeyState, Live, LiveError, Mismatch,
+    Rights, RuleSet, RuleSource, SetStatus, Status, Table, TableStatus, TemporaryLimit, Version,
+    required_rights,
 };
+
+use crate::Builder;
+
+impl Builder {
+    /// Takes one [rule set](RuleSet) from a file or a config centre, and follows its changes.
+    /// [`rules_from`](Self::rules_from) does so for the default set.
+    pub fn rule_set_from(mut self, name: &str, source: RuleSource) -> Self {
+        self.live.sets.push((name.to_owned(), source));
+        self
+    }
+}

@@ -1,350 +1,356 @@
-//! One node's live state: which rules, limits and switch are in force here, and why.
+//! One node's part in the control document: which rules and switch are in force here, and why.
+//!
+//! [`Node`] keeps the document in step with the store's (`sync.rs`). Its parts do not know the store:
+//! `sets.rs` has the rules, `switch.rs` the switch and `resets.rs` the resets.
 
-mod actions;
+mod contact;
+mod publish;
+mod resets;
+mod sets;
+mod switch;
 mod sync;
 
-use std::borrow::Cow;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
-
-use super::control::{Control, Switch};
-use super::disk::{Disk, Saved};
-use super::source::{Feed, Loaded, Reading};
-use super::{Change, Settings, Status, TemporaryLimit, audit, digest};
-use crate::Host;
-use sluicegate_core::membership::Document;
+use serde_json::json;
 use sluicegate_core::rules::Rules;
-use sluicegate_core::{Error, Timestamp};
+use sluicegate_core::{Emergency, Error, Timestamp};
 
-/// The membership's topic on which a node that publishes its rules says where they come from.
-const SOURCE_TOPIC: &str = "source";
-/// A new client has the document before the posts, so for this long it goes by the document.
-const POSTS_WAIT: Duration = Duration::from_secs(1);
+use self::contact::Contact;
+use self::resets::PendingResets;
+pub(crate) use self::resets::each_bucket;
+use self::sets::Origin;
+use self::sets::Sets;
+use self::switch::LocalSwitch;
+use crate::control::{Control, Reset, Switch};
+use crate::disk::Saved;
+use crate::election::Server;
+use crate::format_1::OldLimits;
+use crate::history::digest;
+use crate::host::{Host, Owner};
+use crate::logs::Logs;
+use crate::report::{LiveError, SetStatus, Status};
+use crate::settings::{DEFAULT_SET, Settings, check_set_name};
+use crate::source::{Feed, Loaded, Reading};
 
-/// Where a node's rules come from.
-#[derive(PartialEq, Eq)]
-pub(super) enum Origin {
-    Store,
-    Code,
-    /// A file or a config centre, by its name.
-    Source(String),
-}
+/// Between attempts to write to a store or a disk that has refused.
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// While a switch is on, the saved state is dated this often, to tell how long a node was stopped.
+const REDATE_EVERY: Duration = Duration::from_secs(60);
 
-impl Origin {
-    fn name(&self) -> &str {
-        match self {
-            Self::Store => "store",
-            Self::Code => "code",
-            Self::Source(name) => name,
-        }
-    }
-}
-
-/// Whose the control document is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Keeper {
-    /// This node's, on the memory store.
-    Itself,
-    /// Redis holds it for the nodes, which put it back if it is lost.
-    Nodes,
-    TokenServer,
-}
-
-/// The last good rules, without temporary limits.
-struct Good {
-    rules: Arc<Rules>,
-    digest: String,
-    loaded_at: Timestamp,
-}
-
-pub(super) struct Node {
+pub(crate) struct Node {
     host: Arc<dyn Host>,
-    keeper: Keeper,
-    started: Instant,
-    pub(super) origin: Origin,
-    /// Whether its own rules go into the control document, for the nodes that have none.
-    shares_rules: bool,
-    good: Option<Good>,
-    pub(super) control: Control,
-    /// The membership's document when it was last looked at.
-    seen: Document,
-    /// Whether that document is older than `control`.
+    logs: Arc<Logs>,
+    owner: Owner,
+    /// Whether the node offers its own rules to the others, and has a vote on theirs.
+    is_server: bool,
+    started: (Instant, Timestamp),
+    contact: Contact,
+    pub(crate) control: Control,
+    /// The revision of the store's document when it was last looked at.
+    seen: Option<u64>,
+    /// Whether `control` has what that document lacks.
     is_store_behind: bool,
-    /// A setting that the store has not confirmed.
-    unsent_switch: Option<Switch>,
-    has_unsent_rules: bool,
-    next_send: Instant,
-    /// The temporary limits in force.
-    limits: Vec<TemporaryLimit>,
-    applied_switch: Switch,
-    has_heard_source: bool,
-    rules_error: Option<String>,
     document_error: Option<String>,
-    data_dir: Option<PathBuf>,
-    disk: Option<Disk>,
-    disk_error: Option<String>,
+    next_send: Instant,
+    /// The live servers, this node included if it is one.
+    servers: Vec<Server>,
+    sets: Sets,
+    switch: LocalSwitch,
+    resets: PendingResets,
+    /// From a document of format 1, until they are in their log.
+    pub(crate) old_limits: Vec<OldLimits>,
+    pub(crate) disk_error: Option<String>,
     is_saved: bool,
-    next_save: Instant,
+    saved_at: Instant,
 }
 
 impl Node {
-    pub(super) fn start(
-        host: &Arc<dyn Host>,
+    /// Also gives the source of each set that has one.
+    pub(crate) fn start(
+        logs: &Arc<Logs>,
         settings: Settings,
-    ) -> Result<(Self, Option<Feed>), Error> {
-        let Settings { rules, source, shares_rules, data_dir } = settings;
-        let store = host.store();
-        let keeper = match &store {
-            None => Keeper::Itself,
-            Some(store) if store.is_token_server => Keeper::TokenServer,
-            Some(_) => Keeper::Nodes,
-        };
-        let address = store.map(|store| store.address);
-        let disk = data_dir.as_ref().map(|directory| Disk::new(directory, address.as_deref()));
-        let saved = disk.as_ref().map(Disk::load).transpose()?.unwrap_or_default();
+    ) -> Result<(Self, Vec<(String, Feed)>), Error> {
+        let (host, owner) = (&logs.store.host, logs.store.owner);
+        let disk = logs.store.disk.as_ref();
+        let (saved, old_limits) = disk.map(|disk| disk.load()).transpose()?.unwrap_or_default();
         let mut node = Self {
             host: Arc::clone(host),
-            keeper,
-            started: Instant::now(),
-            origin: match (&source, &rules) {
-                (Some(source), _) => Origin::Source(source.to_string()),
-                (None, Some(_)) => Origin::Code,
-                (None, None) => Origin::Store,
-            },
-            shares_rules: keeper == Keeper::Itself || keeper == Keeper::Nodes && shares_rules,
-            good: None,
-            control: saved.control.into_owned(),
-            seen: Document::default(),
+            logs: Arc::clone(logs),
+            owner,
+            is_server: owner == Owner::ThisNode || owner == Owner::Nodes && settings.shares_rules,
+            started: (Instant::now(), host.now()),
+            contact: Contact::default(),
+            switch: LocalSwitch::restore(&saved, host.now()),
+            control: saved.control,
+            seen: None,
             is_store_behind: false,
-            unsent_switch: saved.unsent_switch,
-            has_unsent_rules: false,
-            next_send: Instant::now(),
-            limits: Vec::new(),
-            applied_switch: Switch::default(),
-            has_heard_source: false,
-            rules_error: None,
             document_error: None,
-            data_dir,
-            disk,
+            next_send: Instant::now(),
+            servers: Vec::new(),
+            sets: Sets::new(host, &logs.tables),
+            resets: PendingResets::new(host, &logs.tables),
+            is_saved: old_limits.is_none(),
+            old_limits: old_limits.into_iter().collect(),
             disk_error: None,
-            is_saved: true,
-            next_save: Instant::now(),
+            saved_at: Instant::now(),
         };
-        // Rules in code beside a source stand in until it has given some.
-        let kept = saved
-            .rules
-            .filter(|(origin, _)| origin == node.origin.name() && node.origin != Origin::Code);
-        match (kept.and_then(|(_, text)| Rules::parse(&text).ok()), rules) {
-            (None, Some(rules)) if source.is_none() => node.take_own(rules.into()),
-            (Some(rules), _) | (None, Some(rules)) => node.take(rules.into()),
-            (None, None) => {}
-        }
-        if keeper == Keeper::Itself
-            && node.origin == Origin::Store
-            && node.control.history.publisher.take().is_some()
-        {
-            let none = Rules::default();
-            node.control.history.add(none.text(), host.now(), "start-up", "started without rules");
-        }
-        node.apply_control();
-        let mut feed = source.map(Feed::start).transpose()?;
-        match feed.as_mut().and_then(Feed::first) {
-            Some(Err(error)) if node.good.is_none() => return Err(error),
-            Some(reading) => node.read(reading),
-            None => {}
-        }
-        Ok((node, feed))
-    }
+        saved.resets.into_iter().for_each(|reset| node.resets.add(reset));
 
-    /// Takes in what the source and the store have to say, and sends and saves what is due.
-    pub(super) fn tick(&mut self, reading: Option<Reading>) {
-        if let Some(reading) = reading.filter(|_| matches!(self.origin, Origin::Source(_))) {
-            self.read(reading);
-        }
-        self.receive();
-        self.send();
-        self.save();
-    }
-
-    fn read(&mut self, reading: Reading) {
-        self.has_heard_source = true;
-        match reading {
-            Ok(Loaded { rules, omissions }) => {
-                omissions.iter().for_each(|omission| tracing::warn!("{omission}"));
-                if self.good.as_ref().is_none_or(|good| good.rules.text() != rules.text()) {
-                    let details =
-                        json!({ "digest": digest(rules.text()), "rules": rules.list().len() });
-                    self.audit(self.origin.name(), "load", &details);
-                }
-                self.take_own(rules.into());
+        let default = settings.source.map(|source| (DEFAULT_SET.to_owned(), source));
+        let sources: Vec<_> = default.into_iter().chain(settings.sets).collect();
+        for (name, source) in &sources {
+            check_set_name(name).map_err(Error::Source)?;
+            if node.sets.origin(name) != &Origin::Store {
+                return Err(Error::Source(format!("the rule set {name:?} has two sources")));
             }
-            Err(error) => self.reject(error.to_string()),
+            node.sets.entry(name).origin = Origin::Source(source.to_string());
+        }
+        if let Some(rules) = settings.rules {
+            // Rules in code beside a source stand in until it has given some.
+            if node.sets.origin(DEFAULT_SET) == &Origin::Store {
+                node.sets.entry(DEFAULT_SET).origin = Origin::Code;
+            }
+            node.sets.offer(DEFAULT_SET, rules.into());
+        }
+        for (name, (origin, text)) in saved.rules {
+            let own = node.sets.origin(&name);
+            if let (true, Ok(rules)) =
+                (own != &Origin::Code && own.name() == origin, Rules::parse(&text))
+            {
+                node.sets.offer(&name, rules.into());
+            }
+        }
+        node.end_publishing_without_source();
+        node.apply_control();
+
+        let mut feeds = Vec::new();
+        for (name, source) in sources {
+            let mut feed = Feed::start(source)?;
+            match feed.first() {
+                Some(Err(error)) if node.sets.entry(&name).good.is_none() => return Err(error),
+                Some(reading) => node.read(&name, reading, false),
+                None => {}
+            }
+            feeds.push((name, feed));
+        }
+        node.sets.note_held(&node.control);
+        node.is_saved &= !node.sets.install();
+        node.sets.check_start()?;
+        Ok((node, feeds))
+    }
+
+    /// On the memory store, rules whose file is no longer named are only history.
+    fn end_publishing_without_source(&mut self) {
+        let is_orphan =
+            |name: &str| self.owner == Owner::ThisNode && self.sets.origin(name) == &Origin::Store;
+        let published = self.control.sets.iter().filter(|(_, set)| set.publisher.is_some());
+        let orphans: Vec<_> =
+            published.map(|(name, _)| name.clone()).filter(|name| is_orphan(name)).collect();
+        for name in orphans {
+            let (none, now) = (Rules::default(), self.host.now());
+            let set = self.control.add_version(
+                &name,
+                none.text(),
+                now,
+                "start-up",
+                "started without rules",
+            );
+            (set.publisher, self.is_saved) = (None, false);
         }
     }
 
-    fn reject(&mut self, error: String) {
-        if self.rules_error.as_ref() != Some(&error) {
-            let outcome = if self.good.is_some() {
-                "the last good rules stay"
-            } else {
-                "there are no rules yet"
-            };
-            tracing::error!("cannot take the rules, so {outcome}: {error}");
-            self.rules_error = Some(error);
+    /// Takes what a set's source has said. It comes into force at the next [`receive`](Self::receive).
+    pub(crate) fn read(&mut self, name: &str, reading: Reading, is_unreachable: bool) {
+        let set = self.sets.entry(name);
+        let Origin::Source(source) = set.origin.clone() else { return };
+        (set.has_heard_source, set.is_unreachable) = (true, is_unreachable);
+        let Loaded { rules, omissions } = match reading {
+            Ok(loaded) => loaded,
+            Err(error) => return set.reject(error.to_string()),
+        };
+        omissions.iter().for_each(|omission| tracing::warn!("{omission}"));
+        if set.text() != Some(rules.text()) {
+            for warning in rules.warnings(self.host.now()) {
+                tracing::warn!("{source}: {warning}");
+            }
+            let details =
+                json!({ "set": name, "digest": digest(rules.text()), "rules": rules.list().len() });
+            match self.owner {
+                Owner::ThisNode => _ = self.logs.trail.record(&source, "load", &details),
+                _ => self.logs.trail.record_locally(&source, "load", &details),
+            }
         }
+        self.sets.offer(name, rules.into());
     }
 
-    /// Takes rules that did not come from the store.
-    pub(super) fn take_own(&mut self, rules: Arc<Rules>) {
-        self.has_unsent_rules = self.shares_rules;
-        self.take(rules);
-    }
-
-    fn take(&mut self, rules: Arc<Rules>) {
-        self.rules_error = None;
-        if self.origin == Origin::Code
-            || self.good.as_ref().is_none_or(|good| good.rules.text() != rules.text())
-        {
-            self.good =
-                Some(Good { digest: digest(rules.text()), rules, loaded_at: self.host.now() });
-            self.is_saved = false;
-            self.install();
-        }
-    }
-
-    /// The last good rules, without temporary limits.
-    pub(super) fn rules(&self) -> Arc<Rules> {
-        self.good.as_ref().map_or_else(Arc::default, |good| Arc::clone(&good.rules))
-    }
-
-    /// Puts the rules in force, with the temporary limits that still suit them.
-    fn install(&mut self) {
-        let (mut rules, now) = (self.rules(), self.host.now());
-        let current = self.control.limits.iter().filter(|limit| limit.lasts_at(now));
-        self.limits = current
-            .filter(|limit| limit.apply(Arc::make_mut(&mut rules)).is_ok())
-            .cloned()
-            .collect();
-        self.host.set_rules(rules);
+    /// Makes these the default set, in place of wherever it came from.
+    pub(crate) fn set_rules(&mut self, rules: Arc<Rules>) {
+        self.sets.entry(DEFAULT_SET).origin = Origin::Code;
+        self.sets.offer(DEFAULT_SET, rules);
     }
 
     /// Follows the control document's rules and switch.
     fn apply_control(&mut self) {
-        if let Some(text) = self.control.history.text().filter(|_| self.origin == Origin::Store) {
-            if self.good.as_ref().is_some_and(|good| good.rules.text() == text) {
-                self.rules_error = None;
-            } else {
-                match Rules::parse(text) {
-                    Ok(rules) => self.take(rules.into()),
-                    Err(error) => self.reject(format!(
-                        "the store's version {}: {error}",
-                        self.control.history.version()
-                    )),
-                }
-            }
-        }
-        self.unsent_switch.take_if(|unsent| unsent.set_at <= self.control.switch.set_at);
-        let switch = self.unsent_switch.unwrap_or(self.control.switch);
-        if std::mem::replace(&mut self.applied_switch, switch) != switch {
-            let until =
-                switch.until.map(|until| tracing::field::display(jiff::Timestamp::from(until)));
-            tracing::warn!(mode = ?switch.mode, until, "the emergency switch is set");
-            self.host.set_emergency(switch.mode, switch.until);
+        self.sets.follow(&self.control);
+        self.is_saved &= !self.sets.install();
+        self.apply_switch();
+    }
+
+    fn apply_switch(&mut self) {
+        self.is_saved &=
+            !self.switch.apply(self.control.switch, &self.logs.store.clock, &*self.host);
+    }
+
+    /// Sets the switch here at once, and then in the store.
+    pub(crate) fn set_switch(
+        &mut self,
+        mode: Emergency,
+        until: Option<Timestamp>,
+    ) -> Result<(), LiveError> {
+        self.receive();
+        let switch = self.switch.set(mode, until, &self.logs.store.clock);
+        self.apply_switch();
+        self.save_now();
+        // Made now, it outranks whatever the store holds.
+        self.commit(|control| {
+            let set_at = switch.set_at.max(control.switch.set_at);
+            control.switch = Switch { set_at, ..switch };
+            Ok(())
+        })
+    }
+
+    /// Tells the other nodes of a reset that has been carried out here.
+    pub(crate) fn announce(&mut self, reset: Reset) -> Result<(), LiveError> {
+        /// Far more than can be made between two of a node's looks at the document.
+        const RESETS_KEPT: usize = 256;
+        self.resets.own = Some(reset.id);
+        self.commit(|control| {
+            control.resets.retain(|known| known.id != reset.id);
+            control.resets.push(reset.clone());
+            control.resets.drain(..control.resets.len().saturating_sub(RESETS_KEPT));
+            Ok(())
+        })
+    }
+
+    /// Saves what has changed, unless the disk has just refused.
+    pub(crate) fn save(&mut self) {
+        self.is_saved &= !self.resets.prune(self.logs.store.clock.now());
+        let since = self.saved_at.elapsed();
+        self.is_saved &= !(self.switch.is_on() && since >= REDATE_EVERY);
+        if self.disk_error.is_none() || since >= RETRY_PAUSE {
+            self.save_now();
         }
     }
 
-    fn save(&mut self) {
-        let Some(disk) =
-            self.disk.as_ref().filter(|_| !self.is_saved && self.next_save <= Instant::now())
-        else {
-            return;
-        };
-        let rules =
-            self.good.as_ref().map(|good| (self.origin.name().into(), good.rules.text().into()));
+    pub(crate) fn save_now(&mut self) {
+        // The file of format 1 is the only copy of its limits until they are in their log.
+        let is_due = !self.is_saved && self.old_limits.is_empty();
+        let Some(disk) = self.logs.store.disk.as_ref().filter(|_| is_due) else { return };
         let saved = disk.save(&Saved {
-            control: Cow::Borrowed(&self.control),
-            unsent_switch: self.unsent_switch,
-            rules,
+            control: Control {
+                switch: self.switch.confirmed(self.control.switch),
+                ..self.control.clone()
+            },
+            unsent_switch: self.switch.unsent,
+            rules: self.sets.last_good(),
+            resets: self.resets.list(),
+            saved_at: Some(self.host.now()),
         });
-        self.is_saved = saved.is_ok();
-        match saved {
-            Ok(()) => self.disk_error = None,
-            Err(error) => {
-                self.next_save = Instant::now() + sync::RETRY_PAUSE;
-                if self.disk_error.replace(error.to_string()).is_none() {
-                    tracing::warn!("the rules and the switch cannot be saved: {error}");
-                }
-            }
+        (self.is_saved, self.saved_at) = (saved.is_ok(), Instant::now());
+        let error = saved.err().map(|error| error.to_string());
+        if let (Some(error), None) = (&error, &self.disk_error) {
+            tracing::warn!("the rules and the switch cannot be saved: {error}");
         }
-    }
-
-    /// Returns a warning if the audit log cannot be written.
-    fn audit(&self, by: &str, action: &str, details: &Value) -> Option<String> {
-        let error =
-            audit::record(self.data_dir.as_deref(), self.host.now(), by, action, details).err()?;
-        tracing::warn!("the audit log cannot be written: {error}");
-        Some(format!("not in the audit log: {error}"))
+        self.disk_error = error;
     }
 
     /// Whether start-up has nothing more to wait for.
-    pub(super) fn has_heard(&self) -> bool {
-        match self.origin {
-            Origin::Code => true,
-            Origin::Source(_) => self.has_heard_source,
-            Origin::Store => self.has_heard_store(),
-        }
+    pub(crate) fn has_heard(&self) -> bool {
+        self.sets
+            .iter()
+            .all(|(_, set)| set.has_heard_source || !matches!(set.origin, Origin::Source(_)))
+            && self.has_heard_store()
     }
 
     fn has_heard_store(&self) -> bool {
-        let is_contacted = self.host.store().is_none_or(|store| store.contacted);
-        // Its first answer may have come since the last look at the board.
-        is_contacted && (self.good.is_some() || self.host.membership().document() == self.seen)
+        let Some(store) = self.host.store() else { return true };
+        let is_current = self.seen.is_some() && !self.switch.is_in_doubt();
+        store.contacted && (store.degraded || !store.answered || is_current)
     }
 
-    /// Whether the lack of rules is the store's word. A store that has never answered may have some.
-    fn knows_of_no_rules(&self) -> bool {
-        self.origin == Origin::Store && self.host.store().is_none_or(|store| store.answered)
+    /// Whether some set has no rules only because its source or the store has not given them.
+    fn lacks_rules(&self) -> bool {
+        self.sets.iter().any(|(_, set)| match set.origin {
+            Origin::Store => self.seen.is_none() && self.sets.is_empty(),
+            Origin::Code | Origin::Source(_) => set.good.is_none(),
+        })
     }
 
-    /// Where the rules are to be edited, unless it is by a push.
-    fn edit_at(&self) -> Option<String> {
-        match &self.origin {
-            Origin::Store if self.keeper == Keeper::Itself => None,
-            Origin::Store => {
-                let posted =
-                    self.host.membership().read::<String>(SOURCE_TOPIC).into_values().next();
-                let is_new =
-                    self.keeper == Keeper::TokenServer && self.started.elapsed() < POSTS_WAIT;
-                let recorded = self.control.history.publisher.clone().filter(|_| is_new);
-                posted.or(recorded).map(|source| format!("{source} on another node"))
-            }
-            Origin::Code => Some("the application's code".to_owned()),
-            Origin::Source(name) => Some(name.clone()),
-        }
+    /// The rules of a set that are in force here, and the fleet's version that they are, or else 0.
+    pub(crate) fn current(&self, name: &str) -> (u64, Arc<Rules>) {
+        let good = self.sets.get(name).and_then(|set| set.good.as_ref());
+        let fleet = self
+            .control
+            .sets
+            .get(name)
+            .filter(|set| good.is_some_and(|it| it.digest == set.digest));
+        (
+            fleet.map_or(0, |set| set.history.version()),
+            good.map(|it| Arc::clone(&it.rules)).unwrap_or_default(),
+        )
     }
 
-    pub(super) fn change(&self) -> Change {
-        Change { version: self.control.history.version(), ..Change::default() }
+    /// The names of the sets whose rules in force here pass `test`.
+    pub(crate) fn sets_where(&self, test: impl Fn(&Rules) -> bool) -> Vec<String> {
+        let passing =
+            self.sets.iter().filter(|(_, set)| set.good.as_ref().is_some_and(|it| test(&it.rules)));
+        passing.map(|(name, _)| name.to_owned()).collect()
     }
 
-    /// Without the switch, and with temporary limits that may have ended.
-    pub(super) fn status(&self) -> Status {
-        let (good, history) = (self.good.as_ref(), &self.control.history);
-        let is_latest = good.is_some_and(|good| history.text() == Some(good.rules.text()));
+    /// Refuses rules for a set that cannot stand beside the other sets in force here.
+    pub(crate) fn check_beside_others(
+        &self,
+        name: &str,
+        rules: &Arc<Rules>,
+    ) -> Result<(), LiveError> {
+        Ok(self.sets.combined(&[(name, rules)]).map(drop)?)
+    }
+
+    pub(crate) fn version(&self, name: &str) -> u64 {
+        self.control.sets.get(name).map_or(0, |set| set.history.version())
+    }
+
+    /// Without the switch and the logs.
+    pub(crate) fn status(&self) -> Status {
+        let status = |(name, set): (&str, &sets::LocalSet)| SetStatus {
+            name: name.to_owned(),
+            source: set.origin.name().to_owned(),
+            version: set.good.as_ref().map_or(0, |_| self.current(name).0),
+            digest: set.good.as_ref().map(|good| good.digest.clone()).unwrap_or_default(),
+            rules: set.good.as_ref().map_or(0, |good| good.rules.list().len()),
+            loaded_at: set.good.as_ref().map(|good| good.loaded_at.into()),
+            error: set.error.clone(),
+            edit_at: self.edit_at(name),
+        };
+        let sets: Vec<_> = self.sets.iter().map(status).collect();
+        let SetStatus { source, version, digest, loaded_at, edit_at, .. } = sets[0].clone();
+        let failed = self.sets.iter().map(|(_, set)| set).filter(|set| set.error.is_some());
+        let failed = failed.min_by_key(|set| set.is_unreachable);
         Status {
-            source: self.origin.name().to_owned(),
-            ready: (good.is_some() || self.knows_of_no_rules()) && self.has_heard_store(),
-            version: if is_latest { history.version() } else { 0 },
-            digest: good.map(|good| good.digest.clone()).unwrap_or_default(),
-            rules: good.map_or(0, |good| good.rules.list().len()),
-            loaded_at: good.map(|good| good.loaded_at.into()),
-            error: self.rules_error.clone().or_else(|| self.document_error.clone()),
+            ready: !self.lacks_rules() && self.has_heard_store(),
+            rules: sets.iter().map(|set| set.rules).sum(),
+            error: failed.and_then(|set| set.error.clone()).or_else(|| self.document_error.clone()),
+            source_unreachable: failed.is_some_and(|set| set.is_unreachable),
             disk_error: self.disk_error.clone(),
-            edit_at: self.edit_at(),
-            temporary_limits: self.limits.clone(),
+            mismatches: self.mismatches(),
+            source,
+            version,
+            digest,
+            loaded_at,
+            edit_at,
+            sets,
             ..Status::default()
         }
     }

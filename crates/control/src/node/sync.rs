@@ -1,135 +1,147 @@
 //! Keeping a node's control document and the store's the same.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Keeper, Node, Origin, SOURCE_TOPIC};
-use crate::control::{Control, Switch};
-use crate::{LiveError, keys};
-use sluicegate_core::{Micros, Timestamp};
+use serde_json::json;
 
-/// Between attempts to write to a store or a disk that has refused.
-pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(500);
+use super::switch::Witness;
+use super::{Node, RETRY_PAUSE};
+use crate::control::{Control, Switch};
+use crate::format_1::decode;
+use crate::host::{Owner, is_reachable};
+use crate::report::LiveError;
+
+/// The topic of each node's [`Witness`].
+const SWITCH_TOPIC: &str = "switch";
 /// How long a change keeps trying while other nodes' changes get in first.
 const CONTENTION_WAIT: Duration = Duration::from_secs(3);
 
 impl Node {
-    /// Adopts the store's document if it has changed. A store without one changes nothing here, and
-    /// neither does a Redis that has gone back to an older one.
-    pub(super) fn receive(&mut self) {
+    /// Puts in force what the sources and the store have said.
+    pub(crate) fn receive(&mut self) {
+        self.sets.note_held(&self.control);
+        self.contact.note(is_reachable(&*self.host));
+        let has_answered = self.host.store().is_none_or(|store| store.answered);
         let document = self.host.membership().document();
-        if document.revision == self.seen.revision {
-            return;
-        }
-        match (document.revision > 0).then(|| Control::decode(&document.text)).transpose() {
-            Ok(control) => {
-                self.document_error = None;
-                self.is_store_behind = self.keeper == Keeper::Nodes
-                    && control.as_ref().is_some_and(|it| it.changed_at < self.control.changed_at);
-                match control {
-                    Some(older) if self.is_store_behind => {
-                        self.keep_later_switch(older.switch);
-                        self.apply_control();
+        if has_answered && self.seen != Some(document.revision) {
+            match (document.revision > 0).then(|| decode(&document.text)).transpose() {
+                Ok(decoded) => {
+                    let (theirs, old_limits) = decoded.unzip();
+                    self.document_error = None;
+                    self.take_document(theirs);
+                    if let Some(limits) = old_limits.flatten() {
+                        self.old_limits.push(limits);
+                        self.is_store_behind |= self.owner == Owner::Nodes;
                     }
-                    Some(control) => self.adopt(control),
-                    None => {}
+                }
+                Err(error) => {
+                    tracing::error!("{error}");
+                    self.document_error = Some(error);
                 }
             }
-            Err(error) => {
-                tracing::error!("{error}");
-                self.document_error = Some(error);
-            }
+            self.seen = Some(document.revision);
         }
-        self.seen = document;
+        self.is_saved &= !self.sets.install();
+        self.hear_servers();
+        if self.owner == Owner::Nodes {
+            self.hear_witnesses();
+        }
+        self.apply_switch();
+        self.sets.report_missing(self.lacks_rules());
     }
 
-    /// The later setting wins, even if it is in the older of two copies.
-    fn keep_later_switch(&mut self, switch: Switch) {
-        if switch.set_at > self.unsent_switch.unwrap_or(self.control.switch).set_at {
-            (self.unsent_switch, self.is_saved) = (Some(switch), false);
+    /// A store without a document changes no rules here, and neither does a Redis that has gone back.
+    fn take_document(&mut self, theirs: Option<Control>) {
+        let next = match (self.owner, &theirs) {
+            (Owner::Nodes, _) => {
+                let mut next = theirs.clone().unwrap_or_default();
+                next.keep_newer_sets(&self.control);
+                let own = (self.control.switch, self.control.begun_at);
+                next.switch =
+                    self.switch.reconcile(own, next.switch, !self.contact.has_heard_all());
+                next
+            }
+            (_, Some(theirs)) => theirs.clone(),
+            // A client cannot put a switch back, so it does not come back under one that is lost.
+            (Owner::TokenServer, None) if self.seen.is_none() => {
+                Control { switch: Switch::default(), ..self.control.clone() }
+            }
+            (_, None) => self.control.clone(),
+        };
+        self.is_store_behind = match self.owner {
+            Owner::ThisNode => theirs.is_none(),
+            Owner::Nodes => next != theirs.unwrap_or_default(),
+            Owner::TokenServer => false,
+        };
+        if self.owner != Owner::ThisNode {
+            self.switch.end_absence();
         }
+        self.adopt(next);
     }
 
     fn adopt(&mut self, control: Control) {
         let before = std::mem::replace(&mut self.control, control);
         self.is_saved &= before == self.control;
-        if self.keeper == Keeper::Nodes {
-            self.keep_later_switch(before.switch);
-            // Rules that this node published on a copy which has lost to another are published again.
-            let was_latest = before.history.text() == Some(self.rules().text());
-            self.has_unsent_rules |= was_latest && !self.control.history.continues(&before.history);
-        }
         self.apply_control();
-        if before.limits != self.control.limits {
-            self.install();
-        }
-        for reset in self
-            .control
-            .resets
-            .iter()
-            .filter(|reset| before.resets.iter().all(|old| old.id != reset.id))
-        {
-            keys::follow_reset(&*self.host, &reset.key);
+        // A node that had no copy holds nothing of the keys that were reset before it started.
+        let is_new = self.seen.is_none() && before.begun_at.is_none();
+        let started = self.logs.store.clock.skew().to_fleet(self.started.1);
+        for reset in self.control.resets.iter().filter(|reset| !is_new || reset.at >= started) {
+            if before.resets.iter().all(|old| old.id != reset.id) {
+                self.resets.add(reset.clone());
+            }
         }
     }
 
-    /// Gives the store what only this node has: its rules, its switch, or the whole of a lost document.
-    pub(super) fn send(&mut self) {
-        let publishes = self.shares_rules && self.origin != Origin::Store;
-        if publishes {
-            self.host.membership().publish(SOURCE_TOPIC, &self.edit_at());
+    fn hear_witnesses(&mut self) {
+        let (membership, has_heard_all) = (self.host.membership(), self.contact.has_heard_all());
+        membership.follow(SWITCH_TOPIC);
+        if has_heard_all && self.switch.is_in_doubt() {
+            let mut others = membership.read::<Witness>(SWITCH_TOPIC);
+            others.remove(&membership.node());
+            let others: Vec<_> = others.into_values().collect();
+            if let Some(Switch { mode, .. }) = self.switch.resolve(&others, self.control.switch) {
+                tracing::warn!(
+                    ?mode,
+                    "the fleet has run without this node's emergency switch, so it is dropped"
+                );
+                self.logs.trail.record_locally(
+                    "start-up",
+                    "drop-emergency",
+                    &json!({ "mode": mode }),
+                );
+            }
         }
-        let good = self.good.as_ref().map(|good| Arc::clone(&good.rules));
-        // A push that got in while this node was cut off gives way to the source of truth.
-        let rules = good.filter(|_| {
-            publishes && (self.has_unsent_rules || self.control.history.publisher.is_none())
-        });
-        let is_lost = self.seen.revision == 0
-            && match self.keeper {
-                Keeper::Itself => true,
-                Keeper::Nodes => self.control != Control::default(),
-                Keeper::TokenServer => false,
-            };
-        let is_due =
-            rules.is_some() || self.unsent_switch.is_some() || is_lost || self.is_store_behind;
-        let store = self.host.store();
-        if !is_due
+        membership
+            .publish(SWITCH_TOPIC, &self.switch.witness(self.control.begun_at, has_heard_all));
+    }
+
+    /// Gives the store what only this node has: its rules, its switch, or what the store has lost.
+    pub(crate) fn send(&mut self) {
+        let is_switch_dated = self.switch.unsent.is_none_or(|unsent| !unsent.is_local_time);
+        let can_send =
+            self.contact.is_up() && !self.switch.is_in_doubt() && self.old_limits.is_empty();
+        if !can_send
             || Instant::now() < self.next_send
-            || store.is_some_and(|store| !store.contacted || store.degraded)
+            || !is_switch_dated && !self.contact.has_heard_all()
         {
             return;
         }
-        let (source, now) = (self.origin.name().to_owned(), self.host.now());
-        let edit_at = self.edit_at();
-        // Undated, so that a node which starts on an emptied Redis outranks no operator's change.
-        let sent = self.commit_dated(Timestamp::EPOCH, |control| {
-            if let Some(rules) = &rules {
-                control.history.add(rules.text(), now, &source, "loaded");
-                control.history.publisher.clone_from(&edit_at);
-            }
-            Ok(())
-        });
-        match sent {
-            Ok(()) => self.has_unsent_rules = false,
-            Err(error) => {
-                tracing::debug!("{error}");
-                self.next_send = Instant::now() + RETRY_PAUSE;
-            }
+        let due = self.sets_to_publish();
+        let mut sent = if due.is_empty() { Ok(()) } else { self.publish(&due) };
+        if self.switch.unsent.is_some() || self.is_store_behind {
+            sent = self.commit(|_| Ok(())).and(sent);
+        }
+        if let Err(error) = sent {
+            tracing::debug!("{error}");
+            self.next_send = Instant::now() + RETRY_PAUSE;
         }
     }
 
     /// Changes the store's document by compare and swap, and adopts the result. `change` runs again
     /// whenever another node has got in first. An unsent switch goes along.
-    pub(super) fn commit<T>(
+    pub(crate) fn commit<T>(
         &mut self,
-        change: impl FnMut(&mut Control) -> Result<T, LiveError>,
-    ) -> Result<T, LiveError> {
-        self.commit_dated(self.host.now(), change)
-    }
-
-    fn commit_dated<T>(
-        &mut self,
-        date: Timestamp,
         mut change: impl FnMut(&mut Control) -> Result<T, LiveError>,
     ) -> Result<T, LiveError> {
         let deadline = Instant::now() + CONTENTION_WAIT;
@@ -138,29 +150,22 @@ impl Node {
             if let Some(error) = &self.document_error {
                 return Err(LiveError::Store(error.clone()));
             }
-            let (mut next, now) = (self.control.clone(), self.host.now());
-            next.switch = self.unsent_switch.unwrap_or(next.switch);
-            next.limits.retain(|limit| limit.lasts_at(now));
-            // Putting a copy back as it was does not make it newer than other nodes' copies.
-            let unchanged = next.clone();
+            let mut next = self.control.clone();
+            next.begun_at.get_or_insert_with(|| self.logs.store.clock.now());
+            next.switch = self.switch.unsent.map_or(next.switch, |unsent| unsent.switch);
             let result = change(&mut next)?;
-            if next != unchanged {
-                next.changed_at = date.max(next.changed_at + Micros(1));
-            }
-            let (seen, text) = (self.seen.revision, next.encode());
-            if self.host.store().is_some_and(|store| store.degraded) {
-                return Err(LiveError::unreachable());
-            }
-            if self.host.swap_document(seen, text).map_err(LiveError::Store)? {
+            let is_degraded = self.host.store().is_some_and(|store| store.degraded);
+            let seen = self.seen.filter(|_| !is_degraded).ok_or_else(LiveError::unreachable)?;
+            if self.host.swap_document(seen, next.encode()).map_err(LiveError::Store)? {
                 self.is_store_behind = false;
                 self.adopt(next);
                 return Ok(result);
             }
-            while self.host.membership().document() == self.seen && Instant::now() < deadline {
+            while self.host.membership().document().revision == seen && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_millis(5));
             }
             if Instant::now() >= deadline {
-                return Err(LiveError::Store("other changes kept getting in first".to_owned()));
+                return Err(LiveError::contended());
             }
         }
     }

@@ -7,6 +7,7 @@ mod file;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Instant;
 
 use sluicegate_core::Error;
 use sluicegate_core::rules::Rules;
@@ -100,7 +101,7 @@ pub(super) type Reading = Result<Loaded, Error>;
 
 /// A source that is being followed.
 pub(super) enum Feed {
-    File(file::Watcher),
+    File(Box<file::Watcher>),
     #[cfg(feature = "config-centres")]
     Centre(centre::Listener),
 }
@@ -108,7 +109,7 @@ pub(super) enum Feed {
 impl Feed {
     pub(super) fn start(source: RuleSource) -> Result<Self, Error> {
         Ok(match source.0 {
-            Place::File(path) => Self::File(file::Watcher::new(path)),
+            Place::File(path) => Self::File(Box::new(file::Watcher::new(path))),
             #[cfg(feature = "config-centres")]
             Place::Centre(address) => Self::Centre(centre::Listener::start(*address)?),
         })
@@ -117,16 +118,25 @@ impl Feed {
     /// The rules at start-up, from a source that has them at hand.
     pub(super) fn first(&mut self) -> Option<Reading> {
         match self {
-            Self::File(watcher) => watcher.read(),
+            Self::File(watcher) => watcher.first(Instant::now()),
             #[cfg(feature = "config-centres")]
             Self::Centre(_) => None,
+        }
+    }
+
+    /// Whether the latest reading is an outage of the source, and not bad rules.
+    pub(super) fn is_unreachable(&self) -> bool {
+        match self {
+            Self::File(_) => false,
+            #[cfg(feature = "config-centres")]
+            Self::Centre(listener) => listener.is_unreachable(),
         }
     }
 
     /// What the source says now, if that may have changed. Called every tick.
     pub(super) fn poll(&mut self) -> Option<Reading> {
         match self {
-            Self::File(watcher) => watcher.poll(),
+            Self::File(watcher) => watcher.poll(Instant::now()),
             #[cfg(feature = "config-centres")]
             Self::Centre(listener) => listener.poll(),
         }

@@ -25,7 +25,7 @@ use crate::{Error, ManualClock, Rules};
 #[derive(Default)]
 #[must_use]
 pub struct Builder {
-    live: sluicegate_control::Settings,
+    pub(crate) live: sluicegate_control::Settings,
     store: StoreOptions,
     clock: Option<ManualClock>,
     max_keys: Option<usize>,

@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use sluicegate_control::{Host, Inspection, StoreState};
+use sluicegate_core::changelog::{LogCall, LogReply};
 use sluicegate_core::membership::Membership;
 use sluicegate_core::rules::{Scope, Selected};
 use sluicegate_core::{Charge, FixedWindow, Op, Quota, Span};
 
 use super::Engine;
 use crate::store::Line;
-use crate::{Emergency, Micros, RuleName, Rules, Timestamp};
+use crate::{Emergency, Micros, Rules, Timestamp};
 
 impl Engine {
     /// Goes straight to the store, so that neither the switch nor the metrics have a part in it.
     fn apply(&self, rules: &Rules, bucket: &Selected<'_, '_>, charge: Charge) -> Line<'static> {
         let rule = &rules.list()[bucket.index];
-        let mut line = Line::new(RuleName::new(&rule.name), bucket.key.clone(), charge);
+        let mut line = Line::new(bucket.bucket, bucket.key.clone(), charge);
         line.scope = rule.scope;
         self.settle_owned(vec![line]).wait().swap_remove(0)
     }
@@ -24,6 +25,10 @@ impl Engine {
 impl Host for Engine {
     fn now(&self) -> Timestamp {
         self.clock.now()
+    }
+
+    fn name(&self) -> String {
+        format!("{}/{}", gethostname::gethostname().to_string_lossy(), std::process::id())
     }
 
     fn membership(&self) -> &Membership {
@@ -36,6 +41,12 @@ impl Host for Engine {
 
     fn set_rules(&self, rules: Arc<Rules>) {
         Engine::set_rules(self, rules);
+    }
+
+    fn set_rules_missing(&self, are_missing: bool) {
+        if are_missing {
+            tracing::debug!("there are no rules yet");
+        }
     }
 
     fn emergency(&self) -> (Emergency, Option<Timestamp>) {
@@ -61,6 +72,13 @@ impl Host for Engine {
         match &self.shared {
             Some(shared) => pollster::block_on(shared.swap_document(seen, text)).map_err(|e| e.0),
             None => Ok(self.membership.swap_document(seen, &text)),
+        }
+    }
+
+    fn call_logs(&self, call: LogCall) -> Result<LogReply, String> {
+        match &self.shared {
+            Some(_) => Err("this store keeps no logs".to_owned()),
+            None => self.logs.answer(call, self.clock.now()),
         }
     }
 

@@ -4,66 +4,14 @@ use std::fs;
 use std::time::Duration;
 
 use sluicegate::live::{LiveError, RuleSource};
-use sluicegate::store::StoreOptions;
-use sluicegate::{Builder, Emergency, Limiter, Rules};
-use sluicegate_server::{Config, FrontEnd, Server};
+use sluicegate::{Emergency, Limiter, Rules};
 use sluicegate_testkit::free_port;
 use sluicegate_testkit::proxy::Proxy;
 use sluicegate_testkit::redis::{Form, Redis};
 use tempfile::{NamedTempFile, tempdir};
 
+use super::stores::{await_switch, is_degraded, node, nodes, on_every_store, serve};
 use super::{await_limit, eventually, hourly, limit, passed, user};
-
-/// A node whose timeout a loaded machine does not trip.
-fn node(url: &str) -> Builder {
-    let mut store = StoreOptions::from(url);
-    store.timeout = Duration::from_secs(2);
-    Limiter::builder().store(store)
-}
-
-fn nodes(url: &str) -> [Limiter; 2] {
-    [(); 2].map(|()| node(url).build().unwrap())
-}
-
-fn serve(limiter: &Limiter, port: u16) -> Server {
-    let config =
-        Config::default().listen(FrontEnd::Resp, format!("127.0.0.1:{port}").parse().unwrap());
-    Server::start(limiter.clone(), config).unwrap()
-}
-
-fn token_server() -> (Server, String) {
-    let port = free_port();
-    (serve(&Limiter::builder().build().unwrap(), port), format!("sluicegate://127.0.0.1:{port}"))
-}
-
-#[track_caller]
-fn await_switch(limiter: &Limiter, mode: Emergency) {
-    eventually(|| limiter.emergency().0 == mode);
-}
-
-fn is_degraded(limiter: &Limiter) -> bool {
-    limiter.store_status().unwrap().degraded
-}
-
-/// Runs each scenario, which is given a store's address, on a token server and on Redis.
-macro_rules! on_every_store {
-    ($($scenario:ident),*) => {$(
-        mod $scenario {
-            #[test]
-            fn token_server() {
-                let (_server, url) = super::token_server();
-                super::$scenario(&url);
-            }
-
-            #[test]
-            #[ignore = "needs redis-server"]
-            fn redis() {
-                let redis = super::Redis::start(super::Form::Standalone);
-                super::$scenario(&redis.url());
-            }
-        }
-    )*};
-}
 
 on_every_store!(
     pushes_reach_every_node_and_keep_usage,
@@ -211,7 +159,7 @@ fn the_newest_copy_wins_after_redis_has_lost_its_own() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn a_newcomer_to_an_emptied_redis_brings_its_rules_and_switch_and_erases_nothing() {
+fn a_newcomer_to_an_emptied_redis_brings_its_switch_and_limits_and_erases_nothing() {
     let redis = Redis::start(Form::Standalone);
     let proxy = Proxy::to(redis.servers()[0].port());
     let veteran = node(&format!("redis://{}", proxy.address())).build().unwrap();
@@ -224,13 +172,14 @@ fn a_newcomer_to_an_emptied_redis_brings_its_rules_and_switch_and_erases_nothing
     let newcomer = node(&redis.url()).rules(rules).share_rules().build().unwrap();
     eventually(|| newcomer.live().history().len() == 1);
     newcomer.live().set_emergency(Emergency::FailClosed, None, "a").unwrap();
+    newcomer.live().set_limit(&user("v"), "6/h", None, Duration::from_secs(600), "a").unwrap();
     proxy.heal();
-    await_limit(&veteran, 2);
     for node in [&veteran, &newcomer] {
         await_switch(node, Emergency::FailClosed);
-        eventually(|| node.live().status().temporary_limits.len() == 1);
+        eventually(|| node.live().status().temporary_limits.len() == 2);
+        eventually(|| node.live().rules_text(1) == Ok(hourly(1)));
     }
-    assert_eq!(veteran.live().history().len(), 2);
+    assert_eq!((limit(&veteran), limit(&newcomer)), (Some(1), Some(2)));
 }
 
 #[test]

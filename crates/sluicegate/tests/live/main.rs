@@ -5,8 +5,23 @@ mod centres;
 mod file;
 #[cfg(all(feature = "redis", feature = "remote"))]
 mod fleet;
+#[cfg(all(feature = "redis", feature = "remote"))]
+mod keys;
 mod operator;
+mod sets;
+#[cfg(all(feature = "redis", feature = "remote"))]
+mod stores;
+#[cfg(all(feature = "redis", feature = "remote"))]
+mod switch;
+#[cfg(all(feature = "redis", feature = "remote"))]
+mod tables;
+#[cfg(all(feature = "redis", feature = "remote"))]
+mod upgrade;
+#[cfg(all(feature = "redis", feature = "remote"))]
+mod visitors;
 
+use std::fs;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use sluicegate::Limiter;
@@ -29,6 +44,12 @@ fn limit(limiter: &Limiter) -> Option<u64> {
 /// How many of 20 requests by one user pass.
 fn passed(limiter: &Limiter, name: &str) -> usize {
     (0..20).filter(|_| limiter.check(&[("user", name)]).is_allowed()).count()
+}
+
+/// Whether any file in a directory holds this text.
+fn is_in_files(directory: &Path, text: &str) -> bool {
+    let holds = |bytes: Vec<u8>| bytes.windows(text.len()).any(|part| part == text.as_bytes());
+    fs::read_dir(directory).unwrap().filter_map(|it| fs::read(it.unwrap().path()).ok()).any(holds)
 }
 
 /// Polls until `holds`, with room for a loaded machine.

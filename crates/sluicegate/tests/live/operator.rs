@@ -171,6 +171,13 @@ fn each_change_is_one_line_of_the_audit_log() {
     let entries: Vec<_> =
         entries.map(|entry| format!("{} {}", entry["by"], entry["action"])).collect();
     assert_eq!(entries, [r#""a\nb" "push""#, r#""c" "emergency""#, r#""d" "reset""#]);
+    drop(limiter);
+    let trail = start(directory.path(), &ManualClock::default()).live().audit(2);
+    assert_eq!(
+        trail.iter().map(|entry| &*entry.action).collect::<Vec<_>>(),
+        ["reset", "emergency"]
+    );
+    assert_eq!(fs::read_to_string(directory.path().join("audit.log")).unwrap(), log);
 }
 
 #[test]
@@ -178,6 +185,7 @@ fn a_disk_that_cannot_be_written_stops_no_change_and_is_tried_again() {
     let directory = tempdir().unwrap();
     let limiter = start(directory.path(), &ManualClock::default());
     let path = directory.path().join("control.state");
+    fs::remove_file(&path).unwrap();
     fs::create_dir(&path).unwrap();
     let change = limiter.live().push(&hourly(2), None, "a").unwrap();
     assert!(change.warnings[0].starts_with("not saved"), "{change:?}");
@@ -207,13 +215,49 @@ fn a_document_from_a_later_version_is_neither_followed_nor_overwritten() {
     let known = limiter.board().document();
     assert!(
         limiter
-            .swap_document(known.revision, r#"{"format":2,"control":{}}"#.to_owned())
+            .swap_document(known.revision, r#"{"format":3,"control":{}}"#.to_owned())
             .wait()
             .unwrap()
     );
-    await_error(&limiter, "has format 2");
+    await_error(&limiter, "has format 3");
     assert!(matches!(limiter.live().push(&hourly(3), None, "a"), Err(LiveError::Store(_))));
     let unreadable = limiter.board().document().revision;
     assert!(limiter.swap_document(unreadable, known.text.to_string()).wait().unwrap());
     await_limit(&limiter, 2);
+}
+
+#[test]
+fn a_reset_reaches_each_bucket_of_the_key() {
+    let overrides = "    overrides: [{when: {path: /export}, limit: 2/day}]\n";
+    let rules = Rules::parse(&(hourly(4) + overrides)).unwrap();
+    let limiter = Limiter::builder().rules(rules).clock(ManualClock::default()).build().unwrap();
+    let export = [("user", "u"), ("path", "/export")];
+    let exports = || (0..9).filter(|_| limiter.check(&export).is_allowed()).count();
+    assert_eq!((passed(&limiter, "u"), exports()), (4, 2));
+    limiter.live().reset(&user("u"), "a").unwrap();
+    assert_eq!((passed(&limiter, "u"), exports()), (4, 2));
+}
+
+#[test]
+fn a_log_that_ends_in_half_a_change_opens_and_a_damaged_one_stops_start_up() {
+    let (directory, clock) = (tempdir().unwrap(), ManualClock::default());
+    let set =
+        |key| start(directory.path(), &clock).live().table("t").unwrap().set(key, "gold", "a");
+    ["a", "b"].into_iter().for_each(|key| _ = set(key).unwrap());
+    let files = fs::read_dir(directory.path()).unwrap().map(|file| file.unwrap().path());
+    let is_table = |path: &_| String::from_utf8_lossy(&fs::read(path).unwrap()).contains("table:t");
+    let path = files.into_iter().find(is_table).unwrap();
+    let whole = fs::read(&path).unwrap();
+
+    fs::write(&path, &whole[..whole.len() - 3]).unwrap();
+    set("c").unwrap();
+    let table = start(directory.path(), &clock).live().table("t").unwrap();
+    assert_eq!(["a", "b", "c"].map(|key| table.get(key).is_ok()), [true, false, true]);
+
+    let mut damaged = whole;
+    damaged[60] ^= 1;
+    fs::write(&path, &damaged).unwrap();
+    let started = Limiter::builder().data_dir(directory.path()).build();
+    assert!(matches!(started, Err(Error::Damaged { .. })));
+    assert_eq!(fs::read(&path).unwrap(), damaged);
 }

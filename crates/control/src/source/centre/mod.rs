@@ -111,7 +111,6 @@ impl Listener {
     }
 
     /// Whether the latest error is that no server could be read, and not a fault in the rules.
-    #[allow(dead_code, reason = "the status does not show it yet")]
     pub(super) fn is_unreachable(&self) -> bool {
         self.is_unreachable.load(Relaxed)
     }

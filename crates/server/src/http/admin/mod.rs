@@ -133,8 +133,8 @@ impl From<LiveError> for Failure {
         let status = match cause {
             LiveError::Invalid(_) | LiveError::BadRequest(_) => StatusCode::BAD_REQUEST,
             LiveError::NotFound(_) => StatusCode::NOT_FOUND,
-            LiveError::ReadOnly { .. } | LiveError::Conflict { .. } => StatusCode::CONFLICT,
             LiveError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::CONFLICT,
         };
         Self::new(status, cause)
     }

@@ -1,0 +1,80 @@
+//! Resets, temporary limits and the audit trail across a fleet, and the secrets that they must keep.
+
+use std::path::Path;
+use std::time::Duration;
+
+use sluicegate::Limiter;
+use sluicegate::live::{KeyRef, LiveError, TemporaryLimit};
+use tempfile::tempdir;
+
+use super::stores::{node, nodes, on_every_store};
+use super::{await_limit, eventually, hourly, is_in_files, passed, user};
+
+const CARD: &str = "4111111111111111";
+const HOUR: Duration = Duration::from_secs(3600);
+
+on_every_store!(
+    a_secret_key_is_reset_and_limited_everywhere_and_written_nowhere,
+    many_limits_are_set_all_or_none
+);
+
+fn a_secret_key_is_reset_and_limited_everywhere_and_written_nowhere(url: &str) {
+    let data = [(); 2].map(|()| tempdir().unwrap());
+    let start = |directory: &Path| node(url).data_dir(directory).build().unwrap();
+    let [a, b] = [0, 1].map(|n| start(data[n].path()));
+    let rules = "attributes: {tier: {table: tiers, by: card}}\n\
+        rules: [{name: pin, per: [card], limit: 2/h, scope: node, unless: {tier: vip}}]";
+    a.live().push(rules, None, "pusher").unwrap();
+    await_limit(&b, 2);
+    let passed =
+        |node: &Limiter| (0..9).filter(|_| node.check(&[("card", CARD)]).is_allowed()).count();
+    let card = KeyRef::new("pin", [("card", CARD)]);
+    assert_eq!(passed(&b), 2);
+
+    a.live().reset(&card, "resetter").unwrap();
+    eventually(|| b.live().inspect(&card).unwrap().remaining == Some(2));
+    assert_eq!(passed(&b), 2);
+    b.live().set_limit(&card, "0/s", None, HOUR, "banner").unwrap();
+    b.live().table("tiers").unwrap().set(CARD, "plain", "clerk").unwrap();
+    eventually(|| a.live().status().temporary_limit_count == 1);
+    assert_eq!(passed(&a), 0);
+    let listed = a.live().status().temporary_limits.remove(0).key;
+    assert!(listed.attributes["card"].ends_with(":1111"));
+    a.live().clear_limit(&listed, "pardoner").unwrap();
+    assert_eq!(passed(&a), 2);
+
+    let refusal = a.live().clear_limit(&card, "a").unwrap_err();
+    for (node, data) in [&a, &b].into_iter().zip(&data) {
+        let trail = node.live().audit(9);
+        let makers: Vec<_> = trail.iter().map(|entry| &*entry.by).collect();
+        assert_eq!(makers, ["pardoner", "clerk", "banner", "resetter", "pusher"]);
+        let audit_log = || std::fs::read_to_string(data.path().join("audit.log")).unwrap();
+        assert_eq!(audit_log().lines().count(), 5);
+        // The files hold the store's document and logs as they are.
+        assert!(is_in_files(data.path(), ":1111") && !is_in_files(data.path(), CARD));
+        let shown =
+            format!("{trail:?} {:?} {:?} {refusal}", node.live(), node.live().inspect(&card));
+        assert!(!shown.contains(CARD), "{shown}");
+    }
+}
+
+fn many_limits_are_set_all_or_none(url: &str) {
+    let [a, b] = nodes(url);
+    a.live().push(&hourly(1), None, "a").unwrap();
+    let until = a.live().end_of(HOUR).unwrap();
+    let raise = |n: usize, limit| TemporaryLimit::new(user(&format!("u{n}")), limit, None, until);
+    let mut limits: Vec<_> = (0..10_000).map(|n| raise(n, "3/h")).collect();
+    limits.push(raise(0, "fast"));
+    let refusal = a.live().set_limits(&limits, "a").unwrap_err().to_string();
+    assert!(refusal.starts_with("limit 10001: "), "{refusal}");
+    assert_eq!(a.live().status().temporary_limit_count, 0);
+
+    a.live().set_limits(&limits[..10_000], "a").unwrap();
+    eventually(|| b.live().status().temporary_limit_count == 10_000);
+    assert_eq!((passed(&b, "u9999"), passed(&b, "other")), (3, 1));
+    assert_eq!(b.live().status().temporary_limits.len(), 1000);
+    let past = TemporaryLimit::new(user("u"), "3/h", None, until - 2 * HOUR);
+    for refused in [vec![past], vec![raise(0, "3/h"); 100_001]] {
+        assert!(matches!(b.live().set_limits(&refused, "a"), Err(LiveError::BadRequest(_))));
+    }
+}
