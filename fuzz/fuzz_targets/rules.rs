@@ -11,8 +11,14 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             let attributes =
                 rules.used_attributes().iter().map(|name| (name.as_bytes(), value.as_bytes()));
             rules.select(attributes, Timestamp::EPOCH, |selected| {
-                assert!(selected.quota.is_valid())
+                assert!(selected.quota.is_valid());
+                rules.show_key(selected.index, &selected.key);
             });
+        }
+        rules.warnings(Timestamp::EPOCH);
+        // A file that is written out again, with its aliases expanded, means the same.
+        if let Ok(combined) = Rules::combine([("a", &rules), ("b", &Rules::default())]) {
+            assert_eq!(combined.list(), rules.list());
         }
         (0..rules.list().len()).for_each(|index| _ = rules.describe(index));
     }

@@ -51,6 +51,7 @@ pub fn among_many() -> anyhow::Result<()> {
     measure("rules that share a value", &[10, 1000], PLAIN, |n| {
         rule(n, &format!("api: preorder, merchant: m{n}"))
     })?;
+    measure("path prefixes", &[10, 10_000], WEB, |n| pattern(n * 4))?;
     measure("path patterns and address ranges", &[10, 1000, 10_000], WEB, pattern)?;
     measure("a rule for each address", &[1], WEB, |n| {
         format!("- {{ name: r{n}, match: {{ api: other }}, per: ip, limit: 1/s }}\n")

@@ -75,7 +75,10 @@ impl TableLookup {
     #[inline]
     pub fn apply(&self, request: &mut Request<'_>, secret: &FleetSecret) {
         request.remove(self.attribute);
-        let key = request.value(self.by.id).map(|value| secret.digest(value));
+        let key = request
+            .value(self.by.id)
+            .filter(|_| !self.rows.is_empty())
+            .map(|value| secret.digest(value));
         let mut add = |value: &str| request.add_copy(self.attribute, value.as_bytes());
         let found = key.and_then(|key| self.rows.read(key, |value| add(value)));
         if let (None, Some(default)) = (found, &self.from.default) {

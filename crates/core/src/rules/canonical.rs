@@ -215,7 +215,7 @@ enum Padding {
 }
 
 /// Reads an IPv4 address. Unlike the standard parser it accepts `010.0.0.1`, as decimal.
-#[inline]
+#[inline(always)]
 fn dotted(text: &[u8]) -> Option<(Ipv4Addr, Padding)> {
     let (mut octets, mut padding, mut rest) = ([0; 4], Padding::None, text);
     for (index, octet) in octets.iter_mut().enumerate() {
@@ -270,15 +270,19 @@ fn before(text: &[u8], end: u8) -> &[u8] {
 pub(super) fn is_plain_path(path: &[u8]) -> bool {
     #[inline(always)]
     fn is_plain<const WIDTH: usize>(path: &[u8]) -> bool {
-        let is_plain_from = |start: usize| {
+        let (last, mut start) = (path.len() - WIDTH - 1, 0);
+        loop {
             let (before, bytes) = (&path[start..][..WIDTH], &path[start + 1..][..WIDTH]);
-            !before.iter().zip(bytes).fold(false, |is_special, (&before, &byte)| {
-                let is_mark = (byte == b'?') | (byte == b'#') | (byte == b'%') | (byte == b';');
-                is_special | is_mark | ((before == b'/') & ((byte == b'/') | (byte == b'.')))
-            })
-        };
-        let last = path.len() - WIDTH - 1;
-        (0..last).step_by(WIDTH).all(is_plain_from) && is_plain_from(last)
+            let is_special =
+                before.iter().zip(bytes).fold(false, |is_special, (&before, &byte)| {
+                    let is_mark = (byte == b'?') | (byte == b'#') | (byte == b'%') | (byte == b';');
+                    is_special | is_mark | ((before == b'/') & ((byte == b'/') | (byte == b'.')))
+                });
+            if is_special || start == last {
+                return !is_special;
+            }
+            start = last.min(start + WIDTH);
+        }
     }
     match path {
         [.., b'/'] => false,

@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use crate::{RuleName, TOKENS_MAX};
 
+/// A multiplier that gives the usual names, such as `ip`, `path` and `merchant`, different bits.
+const SPREAD: u32 = 0x084F_3DD7;
+
 /// Why a request cannot be decided.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -60,7 +63,8 @@ impl RequestError {
                 is_doubtful = true;
                 break;
             };
-            let bit = 1 << ((name.len() * 5 + usize::from(first) + usize::from(last) * 9) % 64);
+            let sample = name.len() as u32 | u32::from(first) << 8 | u32::from(last) << 16;
+            let bit = 1 << (sample.wrapping_mul(SPREAD) >> 26);
             is_doubtful |= (seen & bit != 0)
                 | (name.len() > Self::NAME_BYTES_MAX)
                 | (value.len() > Self::VALUE_BYTES_MAX);

@@ -44,8 +44,8 @@ use self::attributes::{Declarations, TableLookup};
 use self::error::Place;
 use self::matching::{Indexed, Names};
 use self::selector::Selector;
-use self::table::{Table, Tables, TemporaryLimit};
-use crate::{Digest, Key, Quota, Timestamp};
+use self::table::{Tables, TemporaryLimit};
+use crate::{Digest, Quota};
 
 /// A checked rules file, indexed for matching.
 ///
@@ -164,27 +164,6 @@ impl Rules {
     /// The cause, if the rule cannot take this limit.
     pub fn temporary_quota(&self, index: usize, limit: &TemporaryLimit) -> Result<Quota, String> {
         Ok(self.selectors.items()[index].allowance_for(limit)?.quota)
-    }
-
-    /// Gives one key of the rule at `index` its own `limit` and `burst`, written as in an override,
-    /// ahead of every override and until `until`. The [`text`](Self::text) stays as it is.
-    ///
-    /// # Errors
-    /// The cause, if the rule cannot take this limit.
-    pub fn set_temporary_limit(
-        &mut self,
-        index: usize,
-        key: &Key<'_>,
-        limit: &str,
-        burst: Option<u64>,
-        until: Timestamp,
-    ) -> Result<Quota, String> {
-        let limit = TemporaryLimit::new(limit, burst, until)?;
-        let (quota, key) = (self.temporary_quota(index, &limit)?, self.key_digest(index, key));
-        let (selector, own) = (self.selectors.item_mut(index), Table::default());
-        own.replace(selector.temporary.rows().into_iter().chain([(key, limit)]));
-        selector.temporary = own.into();
-        Ok(quota)
     }
 }
 

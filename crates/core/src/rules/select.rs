@@ -50,7 +50,13 @@ impl Rules {
         request.read(&self.names, attributes);
         self.look_up(&mut request, &[]);
         self.selectors.each_fitting(&request, |index, selector| {
-            visit(self.selected(index, selector, &request, now));
+            // With one call for both cases the result would be copied, which costs more than making it.
+            match request.borrowed_key(&selector.per) {
+                Some(key) if selector.is_uniform && !selector.singles_out_keys() => {
+                    visit(Selected::plain(index, selector, Key::from_bytes(key)));
+                }
+                _ => visit(self.selected(index, selector, &request, now)),
+            }
             ControlFlow::<()>::Continue(())
         });
     }
@@ -187,25 +193,8 @@ impl Rules {
         }
     }
 
-    #[inline(always)]
-    fn selected<'r, 'v>(
-        &'r self,
-        index: usize,
-        selector: &'r Selector,
-        request: &Request<'v>,
-        now: Timestamp,
-    ) -> Selected<'r, 'v> {
-        // Either way the result is built in its place: moving it would cost more than making it.
-        match request.borrowed_key(&selector.per) {
-            Some(key) if selector.is_uniform && !selector.singles_out_keys() => {
-                Selected::plain(index, selector, Key::from_bytes(key))
-            }
-            _ => self.selected_in_full(index, selector, request, now),
-        }
-    }
-
     #[inline(never)]
-    fn selected_in_full<'r, 'v>(
+    fn selected<'r, 'v>(
         &'r self,
         index: usize,
         selector: &'r Selector,

@@ -133,7 +133,7 @@ impl<T: Filter> Indexed<T> {
 
 fn candidates(nodes: &[TreeNode], request: &Request<'_>, found: &mut Ids) {
     if let Some(root) = nodes.last() {
-        descend(nodes, root, request, found, &mut Ids::new());
+        Descent { nodes, request, found, entered: Ids::new() }.enter(root);
     }
     if !found.is_sorted_by(|a, b| a < b) {
         found.sort_unstable();
@@ -141,39 +141,48 @@ fn candidates(nodes: &[TreeNode], request: &Request<'_>, found: &mut Ids) {
     }
 }
 
-/// `reached` holds the nodes that have been entered, since a value may hold one anchor many times.
-fn descend(
-    nodes: &[TreeNode],
-    node: &TreeNode,
-    request: &Request<'_>,
-    found: &mut Ids,
-    reached: &mut Ids,
-) {
-    node.items.iter().for_each(|&item| found.push(item));
-    let mut follow = |lookup: &Lookup, value: &[u8]| {
-        lookup.find(value, request, |id| {
-            if reached.contains(&id) {
-                return;
-            }
-            reached.push(id);
-            match &nodes[id as usize] {
-                leaf if leaf.branches.is_empty() => {
-                    leaf.items.iter().for_each(|&item| found.push(item))
+/// One request's way down the tree.
+struct Descent<'a, 'v> {
+    nodes: &'a [TreeNode],
+    request: &'a Request<'v>,
+    found: &'a mut Ids,
+    /// The nodes that have been entered, since a value may hold one anchor many times.
+    entered: Ids,
+}
+
+impl Descent<'_, '_> {
+    fn enter(&mut self, node: &TreeNode) {
+        let request = self.request;
+        node.items.iter().for_each(|&item| self.found.push(item));
+        if node.branches.len() > SCANNED_MAX {
+            return request.each_value(|attribute, value| {
+                if let Ok(at) = node.branches.binary_search_by_key(&attribute, |branch| branch.0) {
+                    node.branches[at].1.find(value, request, |id| self.reach(id));
                 }
-                child => descend(nodes, child, request, found, reached),
-            }
-        });
-    };
-    if node.branches.len() <= SCANNED_MAX {
-        for (attribute, lookup) in &node.branches {
-            request.value(*attribute).into_iter().for_each(|value| follow(lookup, value));
+            });
         }
-    } else {
-        request.each_value(|attribute, value| {
-            if let Ok(at) = node.branches.binary_search_by_key(&attribute, |branch| branch.0) {
-                follow(&node.branches[at].1, value);
+        for (attribute, lookup) in &node.branches {
+            if let Some(value) = request.value(*attribute) {
+                lookup.find(
+                    value,
+                    request,
+                    #[inline(always)]
+                    |id| self.reach(id),
+                );
             }
-        });
+        }
+    }
+
+    #[inline(always)]
+    fn reach(&mut self, id: u32) {
+        let node = &self.nodes[id as usize];
+        if node.branches.is_empty() && node.items.len() <= LEAF_MAX {
+            // Finding so few items twice costs less than remembering the node.
+            node.items.iter().for_each(|&item| self.found.push(item));
+        } else if !self.entered.contains(&id) {
+            self.entered.push(id);
+            self.enter(node);
+        }
     }
 }
 

@@ -1,7 +1,9 @@
 //! Compares the short texts of rules without a call to `memcmp`, which costs more than they do.
 
+use foldhash::HashMap;
+
 /// A text's first and last bytes. With its length they are the whole of a short text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Ends(u64, u64);
 
 impl Ends {
@@ -17,6 +19,35 @@ impl Ends {
             Self(u16::from_le_bytes(*first).into(), last.into())
         } else {
             Self(text.first().copied().unwrap_or(0).into(), 0)
+        }
+    }
+}
+
+/// Numbers under texts.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Literals {
+    /// A short text is its length and its ends, so finding it follows no pointer.
+    short: HashMap<(u8, Ends), u32>,
+    long: HashMap<Box<[u8]>, u32>,
+}
+
+impl Literals {
+    pub fn insert(&mut self, text: &[u8], id: u32) {
+        if text.len() <= Ends::WHOLE_BYTES_MAX {
+            self.short.insert((text.len() as u8, Ends::of(text)), id);
+        } else {
+            self.long.insert(text.into(), id);
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, text: &[u8]) -> Option<u32> {
+        if text.len() <= Ends::WHOLE_BYTES_MAX {
+            self.short.get(&(text.len() as u8, Ends::of(text))).copied()
+        } else if self.long.is_empty() {
+            None
+        } else {
+            self.long.get(text).copied()
         }
     }
 }

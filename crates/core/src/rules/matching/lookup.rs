@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use smallvec::SmallVec;
 
 use super::Request;
+use super::literal::Literals;
 use super::substrings::{Affixes, Infixes};
 
 pub(super) type Ids = SmallVec<[u32; 32]>;
@@ -27,7 +28,7 @@ pub(super) enum Anchor<'a> {
 pub(super) struct Lookup {
     /// Found for every value.
     present: Option<u32>,
-    exact: HashMap<Box<[u8]>, u32>,
+    exact: Literals,
     patterns: Option<Box<Patterns>>,
 }
 
@@ -46,7 +47,7 @@ impl Lookup {
         for (anchor, id) in anchors {
             match anchor {
                 Anchor::Present => lookup.present = Some(id),
-                Anchor::Exact(text) => drop(lookup.exact.insert(text.into(), id)),
+                Anchor::Exact(text) => lookup.exact.insert(text, id),
                 Anchor::Prefix(text) => lookup.patterns().prefixes.add(text, id),
                 Anchor::Suffix(text) => lookup.patterns().suffixes.add(text, id),
                 Anchor::Infix(text) => infixes.push((text, id)),
@@ -70,7 +71,7 @@ impl Lookup {
         if let Some(id) = self.present {
             visit(id);
         }
-        if let Some(&id) = self.exact.get(value) {
+        if let Some(id) = self.exact.get(value) {
             visit(id);
         }
         if let Some(patterns) = &self.patterns {

@@ -5,13 +5,15 @@
 
 use foldhash::HashMap;
 
+use super::literal::Literals;
+
 /// Texts at a value's start, or at its end.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Affixes<const AT_START: bool> {
     /// Each length in use, in order, with the bytes at which texts of that length meet the wildcard.
     /// That is usually a slash or a dot, so few lengths are looked up for one value.
     lengths: Vec<(usize, [u64; 4])>,
-    texts: HashMap<Box<[u8]>, u32>,
+    texts: Literals,
 }
 
 impl<const AT_START: bool> Affixes<AT_START> {
@@ -21,7 +23,7 @@ impl<const AT_START: bool> Affixes<AT_START> {
             self.lengths.insert(at, (text.len(), [0; 4]));
         }
         set_bit(&mut self.lengths[at].1, Self::inner_byte(text));
-        self.texts.insert(text.into(), id);
+        self.texts.insert(text, id);
     }
 
     #[inline(always)]
@@ -30,7 +32,7 @@ impl<const AT_START: bool> Affixes<AT_START> {
             let Some(rest) = value.len().checked_sub(*length) else { break };
             let text = if AT_START { &value[..*length] } else { &value[rest..] };
             if has_bit(inner_bytes, Self::inner_byte(text))
-                && let Some(&id) = self.texts.get(text)
+                && let Some(id) = self.texts.get(text)
             {
                 visit(id);
             }
@@ -95,11 +97,12 @@ impl<const WIDTH: usize> Sampled<WIDTH> {
             let (offset, sample) = rarest.expect("no text is shorter than its sample");
             filed.entry(sample).or_default().push(Infix { text: text.into(), offset, id });
         }
-        // With a word for each sample, one place in 64 passes the filter by chance.
-        let mut sampled = Self { filter: vec![0; filed.len()].into(), texts: filed };
+        // With a word for each sample, at most one place in 64 passes the filter by chance.
+        let words = if filed.is_empty() { 0 } else { filed.len().next_power_of_two() };
+        let mut sampled = Self { filter: vec![0; words].into(), texts: filed };
         for &sample in sampled.texts.keys() {
-            let bit = sampled.bit_for(sample);
-            set_bit(&mut sampled.filter, bit);
+            let (word, bit) = sampled.place_of(sample);
+            sampled.filter[word] |= bit;
         }
         sampled
     }
@@ -113,11 +116,11 @@ impl<const WIDTH: usize> Sampled<WIDTH> {
         })
     }
 
-    /// Fibonacci hashing, scaled to the filter's size.
+    /// A sample's word in the filter and its bit there, by Fibonacci hashing.
     #[inline(always)]
-    fn bit_for(&self, sample: u32) -> usize {
-        let hash = u64::from(sample.wrapping_mul(0x9E37_79B1));
-        ((hash * (self.filter.len() as u64 * 64)) >> 32) as usize
+    fn place_of(&self, sample: u32) -> (usize, u64) {
+        let hash = u64::from(sample).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        ((hash >> 32) as usize & (self.filter.len() - 1), 1 << (hash >> 58))
     }
 
     #[inline(always)]
@@ -126,7 +129,8 @@ impl<const WIDTH: usize> Sampled<WIDTH> {
             return;
         }
         for (at, sample) in Self::samples(value).enumerate() {
-            if has_bit(&self.filter, self.bit_for(sample)) {
+            let (word, bit) = self.place_of(sample);
+            if self.filter[word] & bit != 0 {
                 self.find_at(value, at, sample, visit);
             }
         }
@@ -143,11 +147,11 @@ impl<const WIDTH: usize> Sampled<WIDTH> {
     }
 }
 
-fn set_bit(words: &mut [u64], bit: usize) {
+fn set_bit(words: &mut [u64; 4], bit: usize) {
     words[bit / 64] |= 1 << (bit % 64);
 }
 
 #[inline(always)]
-fn has_bit(words: &[u64], bit: usize) -> bool {
+fn has_bit(words: &[u64; 4], bit: usize) -> bool {
     words[bit / 64] >> (bit % 64) & 1 != 0
 }

@@ -18,6 +18,21 @@ rules:
         limit: 3000/s
 ";
 
+const EVERY_FEATURE: &str = "\
+attributes:
+  plan: { table: plans, by: email, default: free }
+  email: { ignore_case: true, secret: true }
+rules:
+  - { name: a, limit: 9/s, priorities: [{ plan: g* }], fair: { per: email }, count: errors }
+  - name: b
+    algorithm: fixed-window
+    limit: 9/month
+    usage: { notify_at: [80%, 1] }
+    overrides:
+      - { from: 2030-11-11T00:00:00Z, when: { path: /x/* }, limit: 1/s }
+      - { during: { days: fri-mon, hours: 22:00-06:00 }, limit: 0/s }
+";
+
 #[test]
 fn limits_become_quotas() {
     for (fields, quota) in [
@@ -328,8 +343,9 @@ fn built_rules_keep_any_text_and_are_checked() {
 fn mangled_files_never_panic() {
     let mut random = fastrand::Rng::with_seed(2);
     let mut refused = 0;
-    for _ in 0..3000 {
-        let mut text = FILE.to_owned();
+    Rules::parse(EVERY_FEATURE).unwrap();
+    for _ in 0..2000 {
+        let mut text = [FILE, EVERY_FEATURE][random.usize(..2)].to_owned();
         for _ in 0..random.usize(1..4) {
             let at = text.floor_char_boundary(random.usize(..text.len()));
             text.insert(
@@ -338,7 +354,12 @@ fn mangled_files_never_panic() {
             );
         }
         match Rules::parse(&text) {
-            Ok(rules) => assert!(rules.list().iter().all(|rule| rule.quota.is_valid())),
+            Ok(rules) => {
+                assert!(rules.list().iter().all(|rule| rule.quota.is_valid()));
+                rules.warnings(Default::default());
+                let combined = Rules::combine([("a", &rules), ("b", &Rules::default())]).unwrap();
+                assert_eq!(combined.list(), rules.list(), "{text}");
+            }
             Err(_) => refused += 1,
         }
     }
