@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::sync::LazyLock;
 
 use sluicegate::Rules;
-use sluicegate_core::{Key, Timestamp};
+use sluicegate_core::{Key, Printable, Timestamp};
 use unicode_width::UnicodeWidthStr;
 
 /// Keeps one long value from pushing a table or a message off the screen.
@@ -14,7 +14,7 @@ static DEFAULTS: LazyLock<Rules> = LazyLock::new(Rules::default);
 
 /// A value from a log with its control characters escaped, so that it stays text on a terminal.
 pub(crate) fn escaped(value: &[u8]) -> String {
-    Key::of(&value[..value.len().min(Key::BYTES_MAX - 16)]).to_string()
+    Printable(value).to_string()
 }
 
 /// The start of a text that may be long.
