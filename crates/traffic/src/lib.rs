@@ -24,4 +24,6 @@ pub use analyze::{Analysis, Analyzer, Api, Caller, Callers, Percentiles, Point, 
 pub use error::Error;
 pub use log::{DateOrder, Encoding, Input, LogFormat, Place, ReadOptions, Reading, Skip, TimeUnit};
 pub use record::{RecordOptions, Recorder};
-pub use replay::{CaseReport, Cases, Change, Changes, KeyCount, Replay, ReplayReport, RuleReport};
+pub use replay::{
+    CaseReport, Cases, Change, Changes, KeyCount, Replay, ReplayReport, RuleReport, TableFile,
+};

@@ -1,13 +1,16 @@
 //! `sluicegate replay`, and what it shares with `analyze`.
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use sluicegate::Micros;
 use sluicegate::core::rules::parse_duration;
+use sluicegate::live::Table;
 use sluicegate_traffic::{
-    DateOrder, Encoding, Error, Input, LogFormat, ReadOptions, Reading, Replay, TimeUnit,
+    DateOrder, Encoding, Error, Input, LogFormat, ReadOptions, Reading, Replay, TableFile, TimeUnit,
 };
 
 use crate::values::{read_rules, remark};
@@ -31,6 +34,8 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["json", "against"])]
     decisions: bool,
     #[command(flatten)]
+    tables: Tables,
+    #[command(flatten)]
     logs: Logs,
     /// The field that holds a request's cost [default: cost]
     #[arg(long, value_name = "NAME")]
@@ -41,6 +46,29 @@ pub struct Args {
     /// What a latency counts, if its name does not say: s, ms, us or ns
     #[arg(long, value_name = "UNIT")]
     latency_unit: Option<TimeUnit>,
+}
+
+/// The files of the tables that the rules read.
+#[derive(clap::Args)]
+pub(super) struct Tables {
+    /// Fill a table from a CSV file with a header, keys and values; may be repeated
+    #[arg(long, value_name = "NAME=FILE")]
+    table: Vec<String>,
+}
+
+impl Tables {
+    pub fn read(&self) -> anyhow::Result<Vec<TableFile>> {
+        let read = |argument: &String| {
+            let (name, path) = argument.split_once('=').context("write --table as NAME=FILE")?;
+            // One byte too many is enough for the table to refuse the file.
+            let (mut csv, most) = (Vec::new(), Table::CSV_BYTES_MAX as u64 + 1);
+            File::open(path)
+                .and_then(|file| file.take(most).read_to_end(&mut csv))
+                .with_context(|| path.to_owned())?;
+            Ok(TableFile::new(name, csv))
+        };
+        self.table.iter().map(read).collect()
+    }
 }
 
 /// Which logs to read, and how.
@@ -111,7 +139,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ..args.logs.options()
     };
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    let mut replay = Replay::new(read_rules(&args.rules)?);
+    let mut replay = Replay::new(read_rules(&args.rules)?).tables(args.tables.read()?);
     if let Some(old) = &args.against {
         replay = replay.against(read_rules(old)?);
     }

@@ -104,3 +104,31 @@ fn a_test_of_rules_exits_by_whether_each_decision_is_the_one_expected() {
     test("{repeat: 3, expect: allowed}").says(1, "request 1 (3 of 3)");
     test("{expect: maybe}").fails("cases.yaml: case `orders`, request 1");
 }
+
+#[test]
+fn tables_are_filled_from_files() {
+    let directory = directory();
+    let write = |name: &str, text: &str| fs::write(directory.path().join(name), text).unwrap();
+    write(
+        "rules.yaml",
+        "attributes: {plan: {table: plans, by: user, default: free}}
+rules: [{name: free, match: {plan: free}, limit: 0/s}]",
+    );
+    write("plans.csv", "user,plan\nann,gold\n");
+    write("bad.csv", "user,plan\nann,gold\nann,free\n");
+    write(
+        "cases.yaml",
+        "cases: [{name: a, requests: [{attributes: {user: ann}, expect: allowed}]}]",
+    );
+    let replay = |flags: &str| {
+        let arguments = "replay --rules rules.yaml --time-field at --time-unit ms orders.csv";
+        run(directory.path(), &format!("{arguments} {flags}"))
+    };
+    let ran = replay("--table plans=plans.csv");
+    assert!(!ran.says(0, "2 allowed, 1 denied").err.contains("warning"), "{ran:?}");
+    assert!(replay("--json").says(0, r#""denied":3"#).err.contains("`plans` is empty"));
+    replay("--table plan=plans.csv").fails("`plan` is read by no rule");
+    replay("--table plans=bad.csv").fails("line 3");
+    run(directory.path(), "rules test --rules rules.yaml --table plans=plans.csv cases.yaml")
+        .says(0, "1 of 1 case passed");
+}

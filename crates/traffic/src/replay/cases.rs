@@ -10,6 +10,7 @@ use sluicegate_core::TOKENS_MAX;
 use sluicegate_core::rules::parse_duration;
 
 use super::trial::Trial;
+use super::{TableFile, tables};
 use crate::Error;
 use crate::log::{Event, MICROS_END};
 use crate::text::{counted, escaped, quoted};
@@ -40,7 +41,7 @@ const DECISION_FIELDS: [&str; 9] = [
 /// let cases = Cases::parse(
 ///     "cases: [{name: one a minute, requests: [{expect: allowed}, {at: 59s, expect: denied}]}]",
 /// )?;
-/// assert!(cases.run(&rules).passed());
+/// assert!(cases.run(&rules, &[])?.passed());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Cases(Vec<(String, Vec<Step>)>);
@@ -91,6 +92,8 @@ enum WrittenOutcome {
 pub struct CaseReport {
     /// Each case's name, and its requests that got another decision.
     cases: Vec<(String, Vec<String>)>,
+    /// What may make the results mislead.
+    pub warnings: Vec<String>,
 }
 
 impl Cases {
@@ -109,15 +112,16 @@ impl Cases {
     }
 
     /// Runs each case on its own, from full buckets.
-    pub fn run(&self, rules: &Rules) -> CaseReport {
+    pub fn run(&self, rules: &Rules, tables: &[TableFile]) -> Result<CaseReport, Error> {
+        let warnings = tables::check(tables, [rules])?;
         let run = |(name, steps): &(String, Vec<Step>)| {
-            let mut trial = Trial::new(rules.clone());
+            let mut trial = Trial::new(rules.clone(), tables)?;
             let difference = |(number, step): (usize, &Step)| {
                 Some(format!("request {number}{}", step.run(&mut trial)?))
             };
-            (escaped(name.as_bytes()), (1..).zip(steps).filter_map(difference).collect())
+            Ok((escaped(name.as_bytes()), (1..).zip(steps).filter_map(difference).collect()))
         };
-        CaseReport { cases: self.0.iter().map(run).collect() }
+        Ok(CaseReport { cases: self.0.iter().map(run).collect::<Result<_, Error>>()?, warnings })
     }
 }
 
@@ -245,7 +249,8 @@ mod tests {
     use super::*;
 
     fn report(rule: &str, cases: &str) -> CaseReport {
-        Cases::parse(cases).unwrap().run(&Rules::parse(&format!("rules: [{rule}]")).unwrap())
+        let rules = Rules::parse(&format!("rules: [{rule}]")).unwrap();
+        Cases::parse(cases).unwrap().run(&rules, &[]).unwrap()
     }
 
     #[test]

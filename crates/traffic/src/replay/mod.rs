@@ -3,6 +3,7 @@
 mod cases;
 mod report;
 mod spread;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -17,6 +18,7 @@ use smallvec::SmallVec;
 
 pub use self::cases::{CaseReport, Cases};
 pub use self::report::{Change, Changes, KeyCount, ReplayReport, RuleReport};
+pub use self::tables::TableFile;
 use self::trial::{Denials, Trial};
 use crate::log::{Batch, Request, Requests, Wanted};
 use crate::{Error, Input, ReadOptions};
@@ -37,6 +39,7 @@ use crate::{Error, Input, ReadOptions};
 pub struct Replay<'a> {
     rules: Rules,
     old_rules: Option<Rules>,
+    tables: Vec<TableFile>,
     decisions: Option<&'a mut dyn Write>,
 }
 
@@ -61,12 +64,18 @@ struct Comparison {
 impl<'a> Replay<'a> {
     /// A replay of these rules.
     pub fn new(rules: Rules) -> Self {
-        Self { rules, old_rules: None, decisions: None }
+        Self { rules, old_rules: None, tables: Vec::new(), decisions: None }
     }
 
     /// Runs the old rules beside them, and reports the [`Changes`].
     pub fn against(mut self, old_rules: Rules) -> Self {
         self.old_rules = Some(old_rules);
+        self
+    }
+
+    /// Fills the tables that the rules read, the old ones too.
+    pub fn tables(mut self, tables: Vec<TableFile>) -> Self {
+        self.tables = tables;
         self
     }
 
@@ -79,6 +88,7 @@ impl<'a> Replay<'a> {
     /// Replays the logs, merged in time order.
     pub fn run(mut self, logs: &[Input], options: &ReadOptions) -> Result<ReplayReport, Error> {
         let all_rules = || [&self.rules].into_iter().chain(&self.old_rules);
+        let warnings = tables::check(&self.tables, all_rules())?;
         let mut names: Vec<String> =
             all_rules().flat_map(|rules| rules.used_attributes()).cloned().collect();
         names.sort_unstable();
@@ -89,9 +99,10 @@ impl<'a> Replay<'a> {
             Requests::open(logs, options, Wanted { attributes: &names, costs_matter, outcomes })?;
         let log_names = requests.names().to_vec();
 
-        let mut trial = Trial::new(self.rules);
-        let mut comparison = self.old_rules.map(|rules| Comparison {
-            old: Trial::new(rules),
+        let mut trial = Trial::new(self.rules, &self.tables)?;
+        let old = self.old_rules.map(|rules| Trial::new(rules, &self.tables)).transpose()?;
+        let mut comparison = old.map(|old| Comparison {
+            old,
             newly_denied: Denials::default(),
             newly_admitted: Denials::default(),
         });
@@ -125,7 +136,9 @@ impl<'a> Replay<'a> {
             newly_denied: trial.change(newly_denied),
             newly_admitted: old.change(newly_admitted),
         });
-        Ok(trial.report(requests.finish()?, changes))
+        let mut reading = requests.finish()?;
+        reading.warnings.extend(warnings);
+        Ok(trial.report(reading, changes))
     }
 }
 

@@ -9,10 +9,10 @@ use sluicegate::{
 };
 use sluicegate_core::{Key, Mode};
 
-use super::{Change, Changes, KeyCount, ReplayReport, RuleReport};
-use crate::Reading;
+use super::{Change, Changes, KeyCount, ReplayReport, RuleReport, TableFile, tables};
 use crate::keys::Keys;
 use crate::log::Event;
+use crate::{Error, Reading};
 
 /// How many of a rule's denied keys are tallied exactly.
 const DENIED_KEYS_MAX: usize = 100_000;
@@ -75,14 +75,15 @@ impl Denials {
 }
 
 impl Trial {
-    pub fn new(rules: Rules) -> Self {
+    pub fn new(rules: Rules, tables: &[TableFile]) -> Result<Self, Error> {
         let clock = ManualClock::default();
         let limiter = Limiter::builder().rules(rules).clock(clock.clone()).build();
         let limiter = limiter.expect("the memory store without a data directory cannot fail");
+        tables::load(tables, &limiter)?;
         let rules = limiter.rules();
         let tallies = rules.list().iter().map(|_| Tally::default()).collect();
         let (open, matched, last_denial) = Default::default();
-        Self {
+        Ok(Self {
             rules,
             clock,
             limiter,
@@ -93,7 +94,7 @@ impl Trial {
             denied: 0,
             matched,
             last_denial,
-        }
+        })
     }
 
     #[inline]
@@ -161,9 +162,12 @@ impl Trial {
 
     pub fn change(&self, denials: Denials) -> Change {
         let (requests, keys) = (denials.requests, denials.keys.distinct());
-        let top = denials.top(|denial, requests| {
-            let (index, key) = denial.split_first_chunk().expect("in a replay only a rule denies");
-            self.key_count(u32::from_le_bytes(*index) as usize, key, requests)
+        let top = denials.top(|denial, requests| match denial.split_first_chunk() {
+            Some((index, key)) => {
+                self.key_count(u32::from_le_bytes(*index) as usize, key, requests)
+            }
+            // A request past the limits on input is refused before any rule sees it.
+            None => KeyCount { rule: String::new(), key: "(invalid request)".into(), requests },
         });
         Change { requests, keys, top }
     }

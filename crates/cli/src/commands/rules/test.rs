@@ -6,7 +6,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use sluicegate_traffic::Cases;
 
-use crate::values::{read_rules, read_text, say};
+use crate::commands::replay::Tables;
+use crate::values::{read_rules, read_text, say, warn};
 
 /// Try rules on requests whose decisions are known
 ///
@@ -18,6 +19,8 @@ pub struct Args {
     rules: PathBuf,
     /// A YAML file such as `cases: [{name: one, requests: [{at: 1s, attributes: {user: ann}, expect: allowed}]}]`
     cases: PathBuf,
+    #[command(flatten)]
+    tables: Tables,
 }
 
 impl Args {
@@ -25,7 +28,8 @@ impl Args {
         let rules = read_rules(&self.rules)?;
         let cases = Cases::parse(&read_text(&self.cases)?)
             .with_context(|| self.cases.display().to_string())?;
-        let report = cases.run(&rules);
+        let report = cases.run(&rules, &self.tables.read()?)?;
+        warn(&report.warnings);
         say(report.to_string())?;
         Ok(if report.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
