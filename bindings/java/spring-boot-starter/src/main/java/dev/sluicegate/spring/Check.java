@@ -1,0 +1,108 @@
+package dev.sluicegate.spring;
+
+import dev.sluicegate.HttpDecision;
+import dev.sluicegate.Request;
+import dev.sluicegate.Ticket;
+import java.lang.reflect.Method;
+import java.time.Duration;
+import java.util.concurrent.CancellationException;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.Consumer;
+
+/**
+ * The check of a call or of an HTTP request, up to the end of its ticket.
+ *
+ * <p>A filter leaves the check of a request to its handler if that is {@link RateLimited}.
+ * Otherwise a rule that fits both would be charged twice, and once without the handler's
+ * attributes.
+ */
+final class Check {
+  /** The check that a servlet filter has left to the handler. */
+  static final ThreadLocal<Check> OF_THIS_THREAD = new ThreadLocal<>();
+
+  private final Request request;
+  private final Consumer<HttpDecision> report;
+  private final AtomicReference<Method> leftTo = new AtomicReference<>();
+  private volatile HttpDecision reply;
+  private volatile Duration latency;
+
+  private Check(Request request, Consumer<HttpDecision> report) {
+    this.request = request;
+    this.report = report;
+  }
+
+  static Check ofCall() {
+    return new Check(Request.of(), null);
+  }
+
+  /** The check of an HTTP request, whose admission is given to {@code report}. */
+  static Check ofHttp(Request request, Consumer<HttpDecision> report) {
+    return new Check(request, report);
+  }
+
+  Request request() {
+    return request;
+  }
+
+  void leaveTo(Method handler) {
+    leftTo.set(handler);
+  }
+
+  /** Whether the check was left to this method, which must now make it. It is true only once. */
+  boolean claim(Method method) {
+    Method handler = leftTo.get();
+    return method.equals(handler) && leftTo.compareAndSet(handler, null);
+  }
+
+  /** Whether the request never reached the handler, so that the filter must charge it after all. */
+  boolean claimIfUnreached() {
+    return leftTo.getAndSet(null) != null;
+  }
+
+  HttpDecision decided(HttpDecision reply) {
+    this.reply = reply;
+    if (reply.isAllowed() && report != null) {
+      report.accept(reply);
+    }
+    return reply;
+  }
+
+  /** The method has ended. Whether an HTTP request succeeded is for its status to say. */
+  void returned(Throwable failure) {
+    if (failure instanceof CancellationException) {
+      cancelled();
+    } else if (failure != null) {
+      failed();
+    } else if (report == null) {
+      withTicket(Ticket::close);
+    }
+  }
+
+  /** The head of the response is on its way, so a slow reader adds nothing to the latency. */
+  void committed() {
+    withTicket(ticket -> latency = ticket.elapsed());
+  }
+
+  void answered(int status) {
+    withTicket(
+        ticket -> ticket.doneWithStatus(status, latency != null ? latency : ticket.elapsed()));
+  }
+
+  boolean isCommitted() {
+    return latency != null;
+  }
+
+  void failed() {
+    withTicket(Ticket::fail);
+  }
+
+  void cancelled() {
+    withTicket(Ticket::abandon);
+  }
+
+  private void withTicket(Consumer<Ticket> use) {
+    if (reply != null && reply.isAllowed()) {
+      use.accept(reply.decision().ticket());
+    }
+  }
+}
