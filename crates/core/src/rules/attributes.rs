@@ -50,11 +50,6 @@ impl Declarations {
         if self.get(name).is_some_and(|found| found.ignore_case) { form.lower_case() } else { form }
     }
 
-    /// The attribute whose values are a table's keys.
-    pub fn table_by(&self, table: &str) -> Option<&str> {
-        self.tables().find(|(_, from)| from.name == table).map(|(_, from)| from.by.as_str())
-    }
-
     /// Each attribute that comes from a table.
     pub fn tables(&self) -> impl Iterator<Item = (&str, &FromTable)> {
         self.0.iter().filter_map(|(name, found)| Some((name.as_str(), found.table.as_ref()?)))

@@ -150,10 +150,16 @@ impl Rules {
         names
     }
 
+    /// The attributes that a table's keys and its values stand for, if one comes from it.
+    pub fn table_columns(&self, table: &str) -> Option<(&str, &str)> {
+        let (attribute, from) = self.declarations.tables().find(|(_, from)| from.name == table)?;
+        Some((&from.by, attribute))
+    }
+
     /// What the row for `key` is kept under in a table. The key is spelled as the attribute that the
     /// table is read by, so with `ignore_case` its case does not matter.
     pub fn row_digest(&self, table: &str, key: &[u8]) -> Digest {
-        let by = self.declarations.table_by(table).unwrap_or_default();
+        let (by, _) = self.table_columns(table).unwrap_or_default();
         let form = self.declarations.form(by.as_bytes());
         self.secret().digest(&form.apply(key, &mut None))
     }

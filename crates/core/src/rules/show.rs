@@ -73,8 +73,8 @@ impl Rules {
     /// The key of a table's row, for people to read. If no attribute comes from the table, the key is
     /// taken for a secret.
     pub fn show_row_key(&self, table: &str, key: &[u8]) -> String {
-        match self.declarations.table_by(table) {
-            Some(by) => self.show_value(by, key),
+        match self.table_columns(table) {
+            Some((by, _)) => self.show_value(by, key),
             None => Printable(&self.hash(key)).to_string(),
         }
     }

@@ -27,6 +27,7 @@ fn a_table_outranks_the_caller_and_changes_in_place() {
     let rules = declaring(PLAN, TIERS);
     assert_eq!(rules.used_attributes(), ["merchant"]);
     assert_eq!(rules.table_names(), ["plans"]);
+    assert_eq!(rules.table_columns("plans"), Some(("merchant", "plan")));
     assert_eq!(buckets(&rules, "merchant=m plan=gold"), ["r [m] 1/s, burst 1"]);
     assert_eq!(buckets(&rules, "plan=gold"), ["r [(missing)] 1/s, burst 1"]);
     assert_eq!(rules.show_row_key("plans", b"M"), "m");
