@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use sluicegate::Limiter;
-use sluicegate::live::RuleSource;
+use sluicegate::live::{Change, KeyRef, Live, LiveError, RuleSource, TemporaryLimit};
 use sluicegate_bench::{median, row, table};
 use sluicegate_server::{Config, FrontEnd, Server};
 use sluicegate_testkit::redis::{Form, Redis};
@@ -15,6 +15,10 @@ const KEYS: usize = 1_000_000;
 const RELOADS: usize = 100;
 const NODES: usize = 10;
 const CHANGES: usize = 10;
+const ROWS: usize = 1_000_000;
+const LIMITS: usize = 100_000;
+/// Each holds a whole table.
+const TABLE_NODES: usize = 3;
 
 /// Each user has one token, which does not come back during a run.
 fn rules(version: usize) -> String {
@@ -91,5 +95,70 @@ fn time_changes(
     }
     let longest = millis.iter().copied().fold(0.0, f64::max);
     row(&[&what, &format!("{:.0}", median(millis)), &format!("{longest:.0}")]);
+    Ok(())
+}
+
+pub fn tables() -> anyhow::Result<()> {
+    table(
+        "Time until a change is live on 3 nodes with data directories, ms",
+        &[
+            "Store",
+            "Load 1,000,000 rows",
+            "One row, median",
+            "Longest",
+            "100,000 limits",
+            "One more change",
+        ],
+    );
+    let (redis, data) = (Redis::start(Form::Standalone), tempfile::tempdir()?);
+    let address = format!("127.0.0.1:{}", free_port());
+    let config =
+        Config::default().listen(FrontEnd::Resp, address.parse().map_err(anyhow::Error::msg)?);
+    let _server = Server::start(Limiter::builder().data_dir(data.path()).build()?, config)?;
+    time_tables("Memory, one node", "memory", 1)?;
+    time_tables("Token server", &format!("sluicegate://{address}"), TABLE_NODES)?;
+    time_tables("Redis", &redis.url(), TABLE_NODES)
+}
+
+fn time_tables(what: &str, store: &str, count: usize) -> anyhow::Result<()> {
+    let data = tempfile::tempdir()?;
+    let start = |n: usize| {
+        Limiter::builder().store(store).data_dir(data.path().join(n.to_string())).build()
+    };
+    let nodes = (0..count).map(start).collect::<Result<Vec<_>, _>>()?;
+    let live = nodes[0].live();
+    live.push(
+        &format!("attributes: {{ plan: {{ table: plans, by: user }} }}\n{}", rules(0)),
+        None,
+        "bench",
+    )?;
+    let time = |change: &dyn Fn() -> Result<Change, LiveError>, is_live: &dyn Fn(&Live) -> bool| {
+        let started = Instant::now();
+        change()?;
+        wait_until("the change to spread", || nodes.iter().all(|node| is_live(node.live())));
+        anyhow::Ok((started.elapsed().as_secs_f64() * 1e3).round())
+    };
+    let has_row = |live: &Live, key: &str| live.table("plans").is_ok_and(|it| it.get(key).is_ok());
+
+    let plans = live.table("plans")?;
+    let csv: String = (0..ROWS).map(|n| format!("user-{n},plan-{}\n", n % 4)).collect();
+    let csv = format!("user,plan\n{csv}");
+    let load = time(&|| plans.load(csv.as_bytes(), "bench"), &|live| has_row(live, "user-0"))?;
+    let mut one_row = Vec::new();
+    for key in (0..CHANGES).map(|n| format!("new-{n}")) {
+        std::thread::sleep(Duration::from_millis(fastrand::u64(..200)));
+        one_row.push(time(&|| plans.set(&key, "gold", "bench"), &|live| has_row(live, &key))?);
+    }
+
+    let (until, key) = (live.end_of(Duration::from_secs(3600))?, |n| {
+        KeyRef::new("user", [("user", format!("user-{n}"))])
+    });
+    let limits: Vec<_> =
+        (0..LIMITS).map(|n| TemporaryLimit::new(key(n), "0/s", None, until)).collect();
+    let counts = |count| move |live: &Live| live.status().temporary_limit_count == count;
+    let many = time(&|| live.set_limits(&limits, "bench"), &counts(LIMITS))?;
+    let one = time(&|| live.clear_limit(&key(0), "bench"), &counts(LIMITS - 1))?;
+    let longest = one_row.iter().copied().fold(0.0, f64::max);
+    row(&[&what, &load, &median(one_row), &longest, &many, &one]);
     Ok(())
 }

@@ -15,5 +15,8 @@ fn main() -> anyhow::Result<()> {
     if runs("spread") {
         changes::spread()?;
     }
+    if runs("tables") {
+        changes::tables()?;
+    }
     Ok(())
 }

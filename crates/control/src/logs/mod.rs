@@ -9,6 +9,8 @@ mod limits;
 mod replica;
 mod rows;
 mod store;
+#[cfg(test)]
+mod tests;
 mod trail;
 
 use std::collections::BTreeMap;
@@ -94,6 +96,8 @@ impl Logs {
                 tracing::debug!("tables and temporary limits are not up to date: {error}");
             }
             self.is_loaded.store(true, Relaxed);
+        } else if self.store.host.store().is_some_and(|store| store.degraded) {
+            self.is_loaded.store(true, Relaxed);
         }
         let (clock, mut limits) = (&self.store.clock, self.limits.lock());
         limits.set_skew(clock.skew());
@@ -165,7 +169,7 @@ impl Logs {
 
     /// Whether the node has looked at the store's logs, or has found that it cannot.
     pub(crate) fn is_loaded(&self) -> bool {
-        self.is_loaded.load(Relaxed) || self.store.host.store().is_some_and(|store| store.degraded)
+        self.is_loaded.load(Relaxed)
     }
 
     /// Ends all writing to the data directory.

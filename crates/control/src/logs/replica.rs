@@ -203,9 +203,10 @@ impl<C: Contents> Replica<C> {
 
     /// Whether a node without a copy began the store's log anew, after this one's was lost.
     fn is_elder_of(&self, theirs: LogHead) -> bool {
+        let has_grown = |it: LogHead| it.begun_at == theirs.begun_at && it != theirs;
         self.store.owner == Owner::Nodes
-            && self.absorbed != Some(theirs)
-            && self.head.is_some_and(|own| own.begun_at < theirs.begun_at)
+            && (self.head.is_some_and(|own| own.changed_at < theirs.begun_at)
+                || self.absorbed.is_some_and(has_grown))
     }
 
     /// Says whether the store had the entries of its head.
@@ -227,10 +228,10 @@ impl<C: Contents> Replica<C> {
             };
             match self.head.filter(|_| self.is_elder_of(theirs)) {
                 Some(own) => {
-                    self.absorbed = Some(theirs);
                     let batch = self.snapshot_with(records);
                     let head = batch.head(own.begun_at, self.next_date(Some(theirs)));
                     self.take(None, head, batch);
+                    self.absorbed = Some(theirs);
                 }
                 None => self.take(after, theirs, Batch { entries, records }),
             }
@@ -308,6 +309,7 @@ impl<C: Contents> Replica<C> {
 
     /// Puts in force, and saves, a batch that comes `after` a head or is the whole log.
     fn take(&mut self, after: Option<LogHead>, head: LogHead, batch: Batch<C::Record>) {
+        self.absorbed = None;
         if self.unreadable.take().is_some() {
             self.store.errors.lock().remove(&self.name);
         }

@@ -18,7 +18,7 @@ use crate::report::{Dissenter, LiveError, Mismatch};
 /// The topic of each [`Server`].
 const SERVERS_TOPIC: &str = "rule-sets";
 /// How long other rules must lead before they replace the fleet's, so that a server which misses a
-/// few heartbeats does not lose its place.
+/// few heartbeats does not lose its place. A fresh edit of the fleet's rules does not wait.
 const LEAD_MIN: Duration = Duration::from_secs(2);
 /// A server whose rules a push has replaced is a newcomer if it is away for longer.
 const RETURN_WAIT: Micros = Micros::from_secs(86_400);
@@ -104,7 +104,9 @@ impl Node {
             set.outvoted_at = Some(Instant::now());
             return false;
         }
-        let is_edit = published.is_some_and(|fleet| set.held.as_ref() == Some(&fleet.digest));
+        let age = set.good.as_ref().map(|good| self.host.now().since(good.loaded_at));
+        let is_edit = published.is_some_and(|fleet| set.held.as_ref() == Some(&fleet.digest))
+            && age < Some(LEAD_MIN.into());
         let has_led = set.outvoted_at.is_none_or(|at| at.elapsed() >= LEAD_MIN);
         self.contact.has_heard_all() && (is_edit || has_led)
     }
