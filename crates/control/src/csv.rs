@@ -17,9 +17,13 @@ const SEPARATORS: [u8; 4] = *b"|,;\t";
 /// How many records choose the separator.
 const SAMPLE_RECORDS: usize = 100;
 
-/// Each key's digest and its value. The header is the first row with more than one cell.
+/// Each key's digest and its value.
+///
+/// A header with both `names`, the key's and the value's, may have them anywhere. Otherwise the header
+/// is the first row with more than one cell, and has only the key and then the value.
 pub(crate) fn read(
     bytes: &[u8],
+    names: Option<(&str, &str)>,
     digest: impl Fn(&str) -> Digest,
 ) -> Result<impl ExactSizeIterator<Item = (Digest, String)>, String> {
     if bytes.len() > BYTES_MAX {
@@ -33,22 +37,17 @@ pub(crate) fn read(
         let sample = records(text, *separator).filter(|record| cells(record).next().is_some());
         sample.take(SAMPLE_RECORDS).filter(|record| cells(record).count() > 1).count()
     };
-    let mut records = records(text, SEPARATORS.into_iter().max_by_key(splits).unwrap_or(b','));
-    let header = records.find(|record| cells(record).count() > 1);
-    let header = header.ok_or("there is no header with two columns, for the key and the value")?;
-    let line = |record: &StringRecord| line_of(text, record);
-    let [(key_column, _), (value_column, title)] = cells(&header).collect::<Vec<_>>()[..] else {
-        let (line, count) = (line(&header), cells(&header).count());
-        return Err(format!(
-            "line {line}: the header has {count} columns; keep only the key and the value"
-        ));
-    };
+    let separator = SEPARATORS.into_iter().max_by_key(splits).unwrap_or(b',');
+    let (header, [key_column, value_column]) = header(text, separator, names)?;
+    let (title, line) = (cell(&header[value_column]), |record: &_| line_of(text, record));
+    let records = records(text, separator).filter(|record| offset(record) > offset(&header));
 
     let mut rows = HashMap::<Digest, (String, u64)>::new();
     for record in records.filter(|record| cells(record).next().is_some()) {
         let fault = |cause: &str| format!("line {}: {cause}", line(&record));
-        if cells(&record).any(|(column, _)| column != key_column && column != value_column) {
-            return Err(fault("a cell is outside the header's two columns"));
+        if cells(&record).any(|(column, _)| header.get(column).is_none_or(|it| cell(it).is_empty()))
+        {
+            return Err(fault("a cell is outside the header's columns"));
         }
         let [key, value] = [key_column, value_column].map(|at| record.get(at).map_or("", cell));
         check_row(key, value).map_err(|cause| fault(&cause))?;
@@ -77,6 +76,37 @@ pub(crate) fn read(
         }
     }
     Ok(rows.into_iter().map(|(key, (value, _))| (key, value)))
+}
+
+/// The header, and the columns of the key and the value.
+fn header(
+    text: &str,
+    separator: u8,
+    names: Option<(&str, &str)>,
+) -> Result<(StringRecord, [usize; 2]), String> {
+    let wide = || records(text, separator).filter(|record| cells(record).count() > 1);
+    let named = |record: StringRecord| {
+        let column = |name| cells(&record).find(|(_, it)| it.eq_ignore_ascii_case(name));
+        let columns = [column(names?.0)?.0, column(names?.1)?.0];
+        Some((record, columns))
+    };
+    if let Some(header) = wide().take(SAMPLE_RECORDS).find_map(named) {
+        return Ok(header);
+    }
+    let first =
+        wide().next().ok_or("there is no header with two columns, for the key and the value")?;
+    match cells(&first).map(|(column, _)| column).collect::<Vec<_>>()[..] {
+        [key, value] => Ok((first, [key, value])),
+        ref all => {
+            let naming = names.map(|(key, value)| format!(", or name them {key:?} and {value:?}"));
+            Err(format!(
+                "line {}: the header has {} columns; keep only the key and the value{}",
+                line_of(text, &first),
+                all.len(),
+                naming.unwrap_or_default()
+            ))
+        }
+    }
 }
 
 /// Refuses what cannot be a row of any table.
@@ -149,7 +179,7 @@ mod tests {
     }
 
     fn rows(file: impl AsRef<[u8]>) -> Result<BTreeMap<Digest, String>, String> {
-        read(file.as_ref(), digest).map(Iterator::collect)
+        read(file.as_ref(), Some(("merchant", "plan")), digest).map(Iterator::collect)
     }
 
     #[test]
@@ -160,6 +190,8 @@ mod tests {
             "\u{feff}\"merchant\",\"plan\"\r\n\"007\",\"gold\"\r\n\"商户, 2\",\"free\"\r\n",
             "merchant;plan\r007;gold\r商户, 2;free\r",
             "sep=;\nmerchant;plan\n007;gold\n商户, 2;free\n",
+            "Saved on,Monday\nPlan,Town,Merchant\ngold,Oslo,007\nfree,,\"商户, 2\"\n",
+            "key,value\n007,gold\n\"商户, 2\",free",
             "merchant\tplan\n007\tgold\n商户, 2\tfree\n",
             "Plans in March,,\n,,\n\nmerchant,plan,\n007,gold,\n,,\n\"商户, 2\",free,\n\n",
             ",merchant,plan\n, 007 , \"gold\"\n,\"商户, 2\",free\n",
@@ -176,7 +208,7 @@ mod tests {
             (&b""[..], "there is no header"),
             (b"merchant\nm1\n", "there is no header"),
             (b"m1,gold\nm2,gold\n", "line 1 is a row, not a header"),
-            (b"merchant,name,plan\nm1,Shop,gold\n", "line 1: the header has 3 columns"),
+            (b"id,name,tier\nm1,Shop,gold\n", "line 1: the header has 3 columns"),
             (b"merchant,plan\r\n\r\nm1,gold\r\nm1,free\r\n", "line 4: line 3 gives the same key"),
             (b"merchant,plan\nm1,\n", "line 2: the value is empty"),
             (b"merchant,plan\nm1,gold,x\n", "line 2: a cell is outside"),

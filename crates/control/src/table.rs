@@ -75,7 +75,8 @@ impl Table {
     pub fn load(&self, csv: &[u8], by: &str) -> Result<Change, LiveError> {
         self.plane.with_node(Node::receive);
         let rules = self.plane.host.rules();
-        let rows = csv::read(csv, |key| rules.row_digest(&self.name, key.as_bytes()));
+        let names = rules.table_columns(&self.name);
+        let rows = csv::read(csv, names, |key| rules.row_digest(&self.name, key.as_bytes()));
         let rows = rows.map_err(LiveError::BadRequest)?;
         let count = rows.len() as u64;
         self.plane
