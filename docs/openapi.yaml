@@ -1,7 +1,7 @@
 openapi: 3.1.0
 info:
   title: sluicegate
-  version: 0.1.0
+  version: 0.2.0
   description: The HTTP API of `sluicegate serve`. A token is needed only if the server was started with one.
   license: { name: MIT OR Apache-2.0, identifier: MIT OR Apache-2.0 }
 servers:
@@ -126,12 +126,12 @@ paths:
   /v1/keys/limit:
     post:
       operationId: limitKey
-      summary: Give one key a temporary limit
+      summary: Give a key a temporary limit, or a list of keys, all or none
       requestBody:
         required: true
         content:
           application/json:
-            schema: { $ref: "#/components/schemas/KeyLimit" }
+            schema: { $ref: "#/components/schemas/KeyLimits" }
             example: { rule: orders, attributes: { user: u1 }, limit: 50/min, for: 2h }
       responses:
         "200": { $ref: "#/components/responses/Change" }
@@ -154,6 +154,7 @@ paths:
       operationId: getRules
       summary: Read the rules in force, or an earlier version
       parameters:
+        - { $ref: "#/components/parameters/Set" }
         - { name: version, in: query, schema: { type: integer } }
       responses:
         "200": { $ref: "#/components/responses/Rules" }
@@ -162,7 +163,10 @@ paths:
       operationId: putRules
       summary: Replace the rules, if the version in If-Match is still the latest
       parameters:
+        - { $ref: "#/components/parameters/Set" }
         - { name: dry_run, in: query, schema: { type: boolean } }
+        - { name: base, in: query, schema: { type: integer }, description: "With dry_run, the version to merge from." }
+        - { name: note, in: query, schema: { type: string } }
         - { name: If-Match, in: header, schema: { type: string } }
       requestBody:
         required: true
@@ -177,6 +181,8 @@ paths:
     get:
       operationId: history
       summary: List the versions of the rules, the latest first
+      parameters:
+        - { $ref: "#/components/parameters/Set" }
       responses:
         "200": { $ref: "#/components/responses/History" }
         default: { $ref: "#/components/responses/Failure" }
@@ -184,12 +190,97 @@ paths:
     post:
       operationId: rollback
       summary: Push an earlier version as a new one
+      parameters:
+        - { $ref: "#/components/parameters/Set" }
       requestBody:
         required: true
         content:
           application/json:
             schema: { $ref: "#/components/schemas/Rollback" }
             example: { to: 1 }
+      responses:
+        "200": { $ref: "#/components/responses/Change" }
+        default: { $ref: "#/components/responses/Failure" }
+  /v1/rules/undo:
+    post:
+      operationId: undo
+      summary: Take back what one version changed, and keep the later changes
+      parameters:
+        - { $ref: "#/components/parameters/Set" }
+        - { name: dry_run, in: query, schema: { type: boolean } }
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Undo" }
+            example: { version: 2 }
+      responses:
+        "200": { $ref: "#/components/responses/Change" }
+        default: { $ref: "#/components/responses/Failure" }
+  /v1/rules/hand-over:
+    post:
+      operationId: handOver
+      summary: Make the fleet follow this server's own rules
+      parameters:
+        - { $ref: "#/components/parameters/Set" }
+      responses:
+        "200": { $ref: "#/components/responses/Change" }
+        default: { $ref: "#/components/responses/Failure" }
+  /v1/audit:
+    get:
+      operationId: audit
+      summary: List the changes made on any node, the latest first
+      parameters:
+        - { name: limit, in: query, schema: { type: integer, default: 100 } }
+      responses:
+        "200": { $ref: "#/components/responses/Audit" }
+        default: { $ref: "#/components/responses/Failure" }
+  /v1/tables/{name}:
+    put:
+      operationId: loadTable
+      summary: Replace a table, whole or not at all
+      parameters:
+        - { $ref: "#/components/parameters/Table" }
+      requestBody:
+        required: true
+        content:
+          text/csv:
+            schema: { type: string }
+            example: "merchant,plan\nm1,gold\n"
+      responses:
+        "200": { $ref: "#/components/responses/Change" }
+        default: { $ref: "#/components/responses/Failure" }
+  /v1/tables/{name}/{key}:
+    get:
+      operationId: getRow
+      summary: Read one row
+      parameters:
+        - { $ref: "#/components/parameters/Table" }
+        - { $ref: "#/components/parameters/Row" }
+      responses:
+        "200": { $ref: "#/components/responses/Row" }
+        default: { $ref: "#/components/responses/Failure" }
+    put:
+      operationId: setRow
+      summary: Set one row on every node
+      parameters:
+        - { $ref: "#/components/parameters/Table" }
+        - { $ref: "#/components/parameters/Row" }
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Row" }
+            example: { value: gold }
+      responses:
+        "200": { $ref: "#/components/responses/Change" }
+        default: { $ref: "#/components/responses/Failure" }
+    delete:
+      operationId: removeRow
+      summary: Remove one row on every node
+      parameters:
+        - { $ref: "#/components/parameters/Table" }
+        - { $ref: "#/components/parameters/Row" }
       responses:
         "200": { $ref: "#/components/responses/Change" }
         default: { $ref: "#/components/responses/Failure" }
@@ -272,6 +363,9 @@ components:
     gatewayToken: { type: apiKey, in: header, name: X-Sluicegate-Token }
 
   parameters:
+    Set: { name: set, in: query, schema: { type: string, default: default } }
+    Table: { name: name, in: path, required: true, schema: { type: string } }
+    Row: { name: key, in: path, required: true, schema: { type: string } }
     Method: { name: X-Forwarded-Method, in: header, schema: { type: string } }
     Uri: { name: X-Forwarded-Uri, in: header, schema: { type: string } }
     Host: { name: X-Forwarded-Host, in: header, schema: { type: string } }
@@ -322,6 +416,16 @@ components:
       content:
         application/json:
           schema: { $ref: "#/components/schemas/History" }
+    Audit:
+      description: The changes.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Audit" }
+    Row:
+      description: The row.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Row" }
     Switch:
       description: The position of the switch.
       content:
@@ -421,16 +525,22 @@ components:
       properties:
         rule: { type: string }
         attributes: { type: object, additionalProperties: { type: string } }
+    KeyLimits:
+      oneOf:
+        - { $ref: "#/components/schemas/KeyLimit" }
+        - { type: array, items: { $ref: "#/components/schemas/KeyLimit" } }
     KeyLimit:
+      description: It needs either for or until.
       type: object
       additionalProperties: false
-      required: [rule, limit, for]
+      required: [rule, limit]
       properties:
         rule: { type: string }
         attributes: { type: object, additionalProperties: { type: string } }
         limit: { type: string }
         burst: { type: integer }
         for: { type: string, description: A time such as 10min. }
+        until: { type: string, format: date-time }
     KeyState:
       type: object
       additionalProperties: false
@@ -452,6 +562,8 @@ components:
       properties:
         version: { type: integer }
         diff: { type: string }
+        merged: { type: string, description: "The text to push, if a dry run had to merge." }
+        rows: { type: integer, description: How many rows a table was loaded with. }
         warnings: { type: array, items: { type: string } }
     History:
       type: object
@@ -474,6 +586,35 @@ components:
       properties:
         to: { type: integer }
         seen: { type: integer }
+    Undo:
+      type: object
+      additionalProperties: false
+      required: [version]
+      properties:
+        version: { type: integer }
+        seen: { type: integer }
+    Row:
+      type: object
+      additionalProperties: false
+      required: [value]
+      properties:
+        value: { type: string }
+    Audit:
+      type: object
+      additionalProperties: false
+      required: [entries]
+      properties:
+        entries: { type: array, items: { $ref: "#/components/schemas/AuditEntry" } }
+    AuditEntry:
+      type: object
+      additionalProperties: false
+      required: [at, by, node, action, details]
+      properties:
+        at: { type: string, format: date-time }
+        by: { type: string }
+        node: { type: string }
+        action: { type: string }
+        details: { description: "What was changed, with secret values concealed." }
     SetSwitch:
       type: object
       additionalProperties: false

@@ -139,3 +139,21 @@ tests:
         exp_alerts:
           - exp_labels: { job: sg, rule: bank, severity: warning }
             exp_annotations: { summary: 'A breaker of rule "bank" is open' }
+
+  - name: a rolling deploy is no mismatch, and an outage of the config centre is not bad rules
+    interval: 1m
+    input_series:
+      - { series: 'sluicegate_alerts_firing{job="sg", instance="a", alert="rules-mismatch"}', values: 1x5 0x3 1x20 }
+      - { series: 'sluicegate_alerts_firing{job="sg", instance="a", alert="rules-source"}', values: 1x20 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: SluicegateRulesMismatch }
+      - eval_time: 21m
+        alertname: SluicegateRulesMismatch
+        exp_alerts:
+          - exp_labels: { job: sg, severity: warning }
+            exp_annotations: { summary: Some servers have other rules than the fleet; the dashboard names them }
+      - eval_time: 5m
+        alertname: SluicegateRulesSourceUnreachable
+        exp_alerts:
+          - exp_labels: { job: sg, instance: a, severity: warning }
+            exp_annotations: { summary: "a cannot reach its config centre, so its last good rules stay in force" }

@@ -69,6 +69,21 @@ groups:
         annotations:
           summary: "A token file or the certificate on {{ $labels.instance }} is broken"
 
+      - alert: SluicegateRulesSourceUnreachable
+        expr: max without (alert) (max_over_time(sluicegate_alerts_firing{alert="rules-source"}[1m])) == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its config centre, so its last good rules stay in force"
+
+      # A rolling deploy is a mismatch while it lasts.
+      - alert: SluicegateRulesMismatch
+        expr: max by (job) (sluicegate_alerts_firing{alert="rules-mismatch"}) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Some servers have other rules than the fleet; the dashboard names them"
+
       - alert: SluicegateEmergency
         expr: max by (job, mode) (sluicegate_emergency) == 1
         labels: { severity: critical }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::header::{HeaderMap, HeaderValue};
 use reqwest::{Certificate, Method, StatusCode, Url};
@@ -138,7 +139,23 @@ impl Flags {
 impl Client {
     /// Starts a request for a path such as `v1/rules`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.http.request(method, format!("{}{path}", self.base));
+        self.authorized(self.http.request(method, format!("{}{path}", self.base)))
+    }
+
+    /// Starts a request for a path whose segments may hold any text.
+    pub fn request_at(&self, method: Method, segments: &[&str]) -> Result<RequestBuilder> {
+        let mut path = Vec::new();
+        for segment in segments {
+            ensure!(
+                !["", ".", ".."].contains(segment),
+                "{segment:?} cannot be a name or a key here"
+            );
+            path.push(utf8_percent_encode(segment, NON_ALPHANUMERIC).to_string());
+        }
+        Ok(self.request(method, &path.join("/")))
+    }
+
+    fn authorized(&self, request: RequestBuilder) -> RequestBuilder {
         match &self.token {
             Some(token) => request.bearer_auth(token),
             None => request,

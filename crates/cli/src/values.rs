@@ -114,3 +114,18 @@ pub fn by_name(attributes: Vec<(String, String)>) -> Result<BTreeMap<String, Str
 pub fn millis(millis: u64) -> String {
     format!("{:#}", jiff::SignedDuration::from_millis(millis.cast_signed()))
 }
+
+/// Rows under their headings, with each column as wide as its widest cell.
+pub fn columns(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let headings = headings.iter().map(|&heading| heading.to_owned()).collect();
+    let rows: Vec<Vec<String>> = std::iter::once(headings).chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<_> = (0..rows[0].len()).filter_map(width).collect();
+    let line = |row: &Vec<String>| {
+        let padded = |(cell, width): (&String, &usize)| {
+            cell.clone() + &" ".repeat(width - cell.chars().count() + 2)
+        };
+        row.iter().zip(&widths).map(padded).collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}

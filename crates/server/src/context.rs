@@ -69,7 +69,7 @@ impl Context {
 
     /// Whether rules are loaded and the store has answered or timed out, and the server is not stopping.
     pub(crate) fn is_ready(&self) -> bool {
-        !self.is_stopping() && self.limiter.live().status().ready
+        !self.is_stopping() && self.limiter.live().is_ready()
     }
 
     #[inline]

@@ -35,8 +35,11 @@ enum Action {
         #[arg(long, value_name = "N")]
         burst: Option<u64>,
         /// How long it lasts, such as 2h
-        #[arg(long = "for", value_name = "TIME")]
-        lasts: String,
+        #[arg(long = "for", value_name = "TIME", required_unless_present = "until")]
+        lasts: Option<String>,
+        /// When it ends, such as 2030-11-11T02:00:00+08:00
+        #[arg(long, value_name = "TIME", conflicts_with = "lasts")]
+        until: Option<String>,
     },
     /// End a key's temporary limit early
     Unlimit(Key),
@@ -68,10 +71,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Action::Show(_) => {}
         Action::Reset(_) => change("v1/keys/reset", key.clone())?,
         Action::Unlimit(_) => change("v1/keys/unlimit", key.clone())?,
-        Action::Limit { limit, burst, lasts, .. } => {
+        Action::Limit { limit, burst, lasts, until, .. } => {
             let mut body = key.clone();
-            (body["limit"], body["burst"], body["for"]) =
-                (limit.into(), burst.into(), lasts.into());
+            (body["limit"], body["burst"], body["for"], body["until"]) =
+                (limit.into(), burst.into(), lasts.into(), until.into());
             change("v1/keys/limit", body)?;
         }
     }

@@ -1,6 +1,7 @@
 //! One module for each command, with its `Args` and its `run`.
 
 mod analyze;
+mod audit;
 mod check;
 mod completions;
 mod emergency;
@@ -9,6 +10,7 @@ mod load;
 mod replay;
 mod rules;
 mod serve;
+mod table;
 
 use std::process::ExitCode;
 
@@ -18,6 +20,8 @@ pub enum Command {
     Check(check::Args),
     Rules(rules::Args),
     Key(key::Args),
+    Table(table::Args),
+    Audit(audit::Args),
     Emergency(emergency::Args),
     Replay(replay::Args),
     Analyze(analyze::Args),
@@ -32,6 +36,8 @@ impl Command {
             Self::Check(args) => check::run(args),
             Self::Rules(args) => rules::run(args),
             Self::Key(args) => key::run(args),
+            Self::Table(args) => table::run(args),
+            Self::Audit(args) => audit::run(args),
             Self::Emergency(args) => emergency::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Replay(args) => replay::run(args),

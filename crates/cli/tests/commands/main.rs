@@ -7,6 +7,7 @@ mod redis_clients;
 mod restart;
 mod rules;
 mod serve;
+mod teams;
 mod tls;
 mod traffic;
 

@@ -53,7 +53,7 @@ pub(crate) enum Role {
     Rules,
     /// Reading and changing keys and tables.
     Keys,
-    /// All of the others, the emergency switch and hand-overs.
+    /// All of the others, and the emergency switch.
     Admin,
 }
 

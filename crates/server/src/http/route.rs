@@ -69,7 +69,7 @@ async fn administer(caller: Caller<'_>, head: Parts, body: Incoming) -> Result<R
     let grant = caller.authorize(operation.roles, &head.headers, Grant::clone)?;
     let body = body::read(context, body, operation.body_bytes_max).await?;
     blocking(context, move |context| {
-        (operation.run)(&Call { context, peer, grant: &grant, head: &head, body: &body })
+        (operation.run)(&Call { context, peer, grant: &grant, operation, head: &head, body: &body })
     })
     .await
 }

@@ -101,3 +101,62 @@ fn explaining_charges_only_when_asked_to() {
     );
     assert_eq!(explain("/v1/explain?charge=true")["rules"][0]["remaining"], 1);
 }
+
+#[test]
+fn rule_sets_all_apply_and_each_has_its_own_history() {
+    let served = serve(ORDERS);
+    let pay = "rules: [{name: pay, match: {api: order}, limit: 1/min}]";
+    assert_eq!(served.http("PUT /v1/rules?set=pay&note=first", &[], pay).json()["version"], 1);
+    assert_eq!([served.order("u1").status, served.order("u2").status], [200, 429]);
+    assert_fails(&served.http("PUT /v1/rules?set=pay", &[], ORDERS), 400, "orders");
+    assert_eq!(served.http("PUT /v1/rules?set=pay", &[], "rules: []").json()["version"], 2);
+    assert_eq!(served.order("u2").json()["rule"], "orders");
+
+    assert_eq!(served.http("POST /v1/rules/rollback?set=pay", &[], "").json()["version"], 3);
+    assert_eq!(served.http("GET /v1/rules?set=pay", &[], "").body, pay);
+    assert_eq!(
+        served.http("GET /v1/rules/history?set=pay", &[], "").json()["versions"][2]["note"],
+        "first"
+    );
+    assert_eq!(served.http("GET /v1/rules", &[], "").header("ETag"), Some("\"1\""));
+}
+
+#[test]
+fn a_table_is_loaded_whole_and_changed_row_by_row() {
+    let served = serve(
+        "attributes: {plan: {table: plans, by: user, default: free}}
+rules: [{name: orders, per: [user], limit: 2/min, overrides: [{when: {plan: gold}, limit: 9/min}]}]",
+    );
+    let limits = || ["u1", "a/b 张"].map(|user| served.order(user).json()["limit"].clone());
+    let row = |method, body| {
+        served.http(&format!("{method} /v1/tables/plans/a%2Fb%20%E5%BC%A0"), &[], body)
+    };
+    assert_eq!(served.http("PUT /v1/tables/plans", &[], "user,plan\nu1,gold\n").json()["rows"], 1);
+    assert_eq!(limits(), [9, 2]);
+    assert_eq!(
+        served.http("PUT /v1/tables/plans", &[], "user,plan\nu2,gold\nu2,free\n").status,
+        400
+    );
+    assert_eq!(row("GET", "").status, 404);
+    assert_eq!(row("PUT", r#"{"value": "gold"}"#).status, 200);
+    assert_eq!(row("GET", "").json(), json!({"value": "gold"}));
+    assert_eq!(limits(), [9, 9]);
+    assert_eq!(row("DELETE", "").status, 200);
+    assert_eq!(limits(), [9, 2]);
+    assert_eq!(row("POST", "").header("Allow"), Some("GET, PUT, DELETE"));
+}
+
+#[test]
+fn a_list_of_temporary_limits_is_set_whole_or_not_at_all() {
+    let served = serve(ORDERS);
+    let ban = |user, until| json!({"rule": "orders", "attributes": {"user": user}, "limit": "0/s", "until": until});
+    let soon = "2027-01-15T16:10:00+08:00";
+    let set = |limits| served.post("/v1/keys/limit", limits);
+    assert_fails(&set(json!([ban("u1", soon), ban("u2", "2027-01-15 16:10")])), 400, "offset");
+    assert_fails(&set(json!({"rule": "orders", "limit": "0/s"})), 400, "either `for` or `until`");
+    assert_eq!(served.order("u1").status, 200);
+    assert_eq!(set(json!([ban("u1", soon), ban("u2", soon)])).status, 200);
+    assert_eq!([served.order("u1").status, served.order("u2").status], [429, 429]);
+    served.clock.advance(Duration::from_mins(10));
+    assert_eq!(served.order("u2").status, 200);
+}

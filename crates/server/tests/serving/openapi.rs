@@ -27,6 +27,9 @@ impl Document {
     fn conform(&self, value: &Value, schema: &Value) {
         let schema = self.resolve(schema);
         assert_ne!(*schema, false, "{value} is not documented");
+        if let Some([one, several]) = schema["oneOf"].as_array().map(Vec::as_slice) {
+            return self.conform(value, if value.is_array() { several } else { one });
+        }
         let list = |key| {
             schema[key]
                 .as_array()
@@ -79,22 +82,35 @@ fn every_example_succeeds_and_every_answer_is_as_described() {
             let limit = json!({"rule": "orders", "attributes": {"user": "u1"}, "limit": "5/s", "for": "1h"});
             assert_eq!(served.post("/v1/keys/limit", limit).status, 200);
 
+            served.http("PUT /v1/tables/plans/m1", &[], r#"{"value": "gold"}"#);
+            served.http(
+                "PUT /v1/rules",
+                &[],
+                &format!("{RULES}\n  - {{name: new, match: {{api: new}}, limit: 1/s}}"),
+            );
+
             let content = &operation["requestBody"]["content"];
             let body = match content.get("application/json") {
                 Some(json) => {
                     document.conform(&json["example"], &json["schema"]);
                     json["example"].to_string().replace("\"TICKET\"", &ticket)
                 }
-                None => content["application/yaml"]["example"].as_str().unwrap_or_default().into(),
+                None => {
+                    let text = content.get("text/csv").unwrap_or(&content["application/yaml"]);
+                    text["example"].as_str().unwrap_or_default().into()
+                }
             };
             let pair = |parameter: &Value| {
                 Some(format!("{}={}", parameter["name"].as_str()?, parameter["example"].as_str()?))
             };
             let query: Vec<_> =
                 operation["parameters"].as_array().into_iter().flatten().filter_map(pair).collect();
+            let path = path.replace("{name}", "plans").replace("{key}", "m1");
             let request = format!("{} {path}?{}", method.to_uppercase(), query.join("&"));
             let reply = served.http(&request, &[], &body);
-            assert_eq!(reply.status, 200, "{request}: {reply:?}");
+            // This server has no --rules to hand over.
+            let status = if path == "/v1/rules/hand-over" { 400 } else { 200 };
+            assert_eq!(reply.status, status, "{request}: {reply:?}");
             document.describes(operation, &reply);
 
             served.http("PUT /v1/emergency", &[], r#"{"mode": "deny-all"}"#);

@@ -49,6 +49,13 @@ fn each_role_opens_its_own_operations_and_admin_opens_all() {
         ("GET /v1/rules/history", "read rules admin"),
         ("PUT /v1/rules?dry_run=true", "rules admin"),
         ("POST /v1/rules/rollback", "rules admin"),
+        ("POST /v1/rules/undo", "rules admin"),
+        ("POST /v1/rules/hand-over", "rules admin"),
+        ("GET /v1/audit", "read admin"),
+        ("PUT /v1/tables/plans", "keys admin"),
+        ("GET /v1/tables/plans/m1", "read keys admin"),
+        ("PUT /v1/tables/plans/m1", "keys admin"),
+        ("DELETE /v1/tables/plans/m1", "keys admin"),
         ("GET /v1/emergency", "read admin"),
         ("PUT /v1/emergency", "admin"),
         ("POST /v1/keys/inspect", "read keys admin"),
@@ -101,6 +108,22 @@ fn a_token_changes_no_rule_or_key_outside_its_sets() {
     {
         assert_fails(&call(&served, "pay", request, body), 403, r#"rule set "default""#);
     }
+    let shop = "attributes: {plan: {table: plans, by: shop}}\nrules: [{name: shop, per: [plan], limit: 1/s}]";
+    assert_eq!(call(&served, "rules", "PUT /v1/rules?set=shop", shop).status, 200);
+    for request in ["PUT /v1/tables/plans", "DELETE /v1/tables/plans/s1"] {
+        assert_fails(&call(&served, "pay", request, "shop,plan"), 403, r#"rule set "shop""#);
+    }
+
+    let own = "rules: [{name: pay, limit: 1/s}]";
+    assert_eq!(call(&served, "pay", "PUT /v1/rules?set=pay", own).status, 200);
+    assert_eq!(call(&served, "pay", "POST /v1/keys/reset", r#"{"rule": "pay"}"#).status, 200);
+    assert_eq!(call(&served, "pay", "GET /v1/rules", "").body, ORDERS);
+    let trail = call(&served, "read", "GET /v1/audit?limit=2", "").json();
+    let made = |index: usize| ["by", "action"].map(|field| trail["entries"][index][field].clone());
+    assert_eq!(
+        [made(0), made(1)],
+        [["pay-ci at 127.0.0.1", "reset"], ["pay-ci at 127.0.0.1", "push"]]
+    );
 }
 
 #[test]

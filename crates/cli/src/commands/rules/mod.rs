@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::values::{print, read_rules, say};
+use crate::values::{print, read_rules, say, warn};
 
 /// Check, import, push and roll back rules
 #[derive(clap::Args)]
@@ -33,6 +33,8 @@ enum Action {
     Push(remote::Push),
     History(remote::History),
     Rollback(remote::Rollback),
+    Undo(remote::Undo),
+    HandOver(remote::HandOver),
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -45,12 +47,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Action::Push(args) => args.run(),
         Action::History(args) => args.run(),
         Action::Rollback(args) => args.run(),
+        Action::Undo(args) => args.run(),
+        Action::HandOver(args) => args.run(),
     }?;
     Ok(ExitCode::SUCCESS)
 }
 
 fn check(file: &Path) -> Result<()> {
     let rules = read_rules(file)?;
+    let warnings = rules.warnings(jiff::Timestamp::now().into());
+    warn(&warnings.iter().map(|it| format!("{}: {it}", file.display())).collect::<Vec<_>>());
     let count = rules.list().len();
     let mut described = String::new();
     for (index, rule) in rules.list().iter().enumerate() {

@@ -4,12 +4,14 @@ mod access;
 mod alerts;
 mod listeners;
 mod record;
+mod rules;
 mod store;
 
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
+use sluicegate::Limiter;
 use sluicegate::live::Status;
 use sluicegate_server::{Config, Server};
 use tokio::signal::unix::{SignalKind, signal};
@@ -18,6 +20,8 @@ use tracing::level_filters::LevelFilter;
 /// Run a token server or sidecar
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    rules: rules::Flags,
     #[command(flatten)]
     store: store::Flags,
     #[command(flatten)]
@@ -55,7 +59,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     args.access.apply(&mut config)?;
     args.alerts.apply(&mut config)?;
     config.validate()?;
-    let limiter = args.store.build()?;
+    let limiter = args.store.build(args.rules.apply(Limiter::builder())?)?;
     match limiter.live().status() {
         Status { rules: 0, .. } => tracing::warn!(
             "no rules are in force, so nothing is limited; give some with --rules or `sluicegate rules push`"

@@ -1,4 +1,4 @@
-//! The flags that make the limiter: where its rules come from and where usage is kept.
+//! The flags that make the limiter: where usage is kept, and under what bounds.
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
@@ -6,40 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::builder::BoolishValueParser;
-use sluicegate::live::RuleSource;
 use sluicegate::store::StoreOptions;
-use sluicegate::{Error, Limiter};
+use sluicegate::{Builder, Error, Limiter};
 
 use crate::machine;
 use crate::values::{duration, secret, token};
 
 #[derive(clap::Args)]
 #[group(skip)]
-#[command(next_help_heading = "Rules and store")]
+#[command(next_help_heading = "Store")]
 pub struct Flags {
-    /// A file, nacos://host:port/GROUP/DATA_ID or apollo://host:port/APP/CLUSTER/NAMESPACE, which is
-    /// followed as it changes [default: the store's rules]
-    #[arg(long, env = "SLUICEGATE_RULES", value_name = "SOURCE", hide_env_values = true)]
-    rules: Option<String>,
-    /// Nacos's password, or Apollo's access key
-    #[arg(
-        long,
-        env = "SLUICEGATE_RULES_SECRET",
-        value_name = "SECRET",
-        hide_env_values = true,
-        allow_hyphen_values = true,
-        requires = "rules"
-    )]
-    rules_secret: Option<String>,
-    /// Read --rules-secret from a file
-    #[arg(
-        long,
-        env = "SLUICEGATE_RULES_SECRET_FILE",
-        value_name = "FILE",
-        conflicts_with = "rules_secret",
-        requires = "rules"
-    )]
-    rules_secret_file: Option<PathBuf>,
     /// memory, redis://, rediss://, redis+sentinel://h1,h2/MASTER, redis+cluster://h1,h2,
     /// sluicegate://h1,h2, sluicegates://h1,h2 or sluicegate+unix:///path [default: memory]
     #[arg(long, env = "SLUICEGATE_STORE", value_name = "URL", hide_env_values = true)]
@@ -99,7 +75,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn build(self) -> Result<Limiter> {
+    pub fn build(self, builder: Builder) -> Result<Limiter> {
         let url = secret(self.store, self.store_file.as_deref())?;
         let mut store = url.as_deref().map(StoreOptions::from).unwrap_or_default();
         store.token = token(self.store_token, self.store_token_file.as_deref())?;
@@ -111,14 +87,7 @@ impl Flags {
         store.key_prefix = self.key_prefix.unwrap_or(store.key_prefix);
 
         let max_keys = self.max_keys.map_or_else(machine::keys_that_fit, usize::from);
-        let mut builder = Limiter::builder().store(store).max_keys(max_keys);
-        if let Some(source) = self.rules {
-            let mut source: RuleSource = source.parse()?;
-            if let Some(secret) = secret(self.rules_secret, self.rules_secret_file.as_deref())? {
-                source = source.with_secret(secret);
-            }
-            builder = builder.rules_from(source).share_rules();
-        }
+        let mut builder = builder.store(store).max_keys(max_keys);
         if !self.ephemeral {
             builder = builder.data_dir(&self.data_dir);
         }

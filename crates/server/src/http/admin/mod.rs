@@ -1,19 +1,23 @@
-//! The admin API: rules, the emergency switch and keys. It only translates to [`Live`].
+//! The admin API: rules, the emergency switch, keys, tables and the audit trail. It only translates to [`Live`].
 
+mod audit;
 mod emergency;
 mod explain;
 mod keys;
 mod rules;
+mod tables;
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use http::StatusCode;
 use http::request::Parts;
+use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sluicegate::Rules;
 use sluicegate::core::rules::parse_duration;
-use sluicegate::live::{Live, LiveError};
+use sluicegate::live::{Live, LiveError, Table};
 
 use super::body::JSON_BYTES_MAX;
 use crate::access::Role::{Admin, Keys, Read};
@@ -32,15 +36,22 @@ pub(super) struct Call<'a> {
     pub(super) context: &'a Context,
     pub(super) peer: Peer,
     pub(super) grant: &'a Grant,
+    pub(super) operation: &'static Operation,
     pub(super) head: &'a Parts,
     pub(super) body: &'a [u8],
 }
+
+/// The query of a path that takes none.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoQuery {}
 
 type Handler = fn(&Call<'_>) -> Result<Response, Failure>;
 
 /// What answers a method and path, and for whom.
 pub(super) struct Operation {
     method: &'static str,
+    /// A segment in braces stands for any.
     path: &'static str,
     /// The caller needs one of these.
     pub(super) roles: &'static [Role],
@@ -62,6 +73,13 @@ impl Operation {
     const fn with_body_of(self, body_bytes_max: usize) -> Self {
         Self { body_bytes_max, ..self }
     }
+
+    fn is_on(&self, path: &str) -> bool {
+        let (own, asked) = (self.path.split('/'), path.split('/'));
+        let fits =
+            |(own, asked): (&str, &str)| own == asked || own.starts_with('{') && !asked.is_empty();
+        own.clone().count() == asked.clone().count() && own.zip(asked).all(fits)
+    }
 }
 
 static OPERATIONS: &[Operation] = &[
@@ -69,17 +87,24 @@ static OPERATIONS: &[Operation] = &[
     on("PUT", "/v1/rules", &[Role::Rules], rules::put).with_body_of(Rules::TEXT_BYTES_MAX),
     on("GET", "/v1/rules/history", &[Read, Role::Rules], rules::history),
     on("POST", "/v1/rules/rollback", &[Role::Rules], rules::rollback),
+    on("POST", "/v1/rules/undo", &[Role::Rules], rules::undo),
+    on("POST", "/v1/rules/hand-over", &[Role::Rules], rules::hand_over),
+    on("GET", "/v1/audit", &[Read], audit::get),
     on("GET", "/v1/emergency", &[Read], emergency::get),
     on("PUT", "/v1/emergency", &[Admin], emergency::put),
     on("POST", "/v1/keys/inspect", &[Read, Keys], keys::inspect),
     on("POST", "/v1/keys/reset", &[Keys], keys::reset),
-    on("POST", "/v1/keys/limit", &[Keys], keys::limit),
+    on("POST", "/v1/keys/limit", &[Keys], keys::limit).with_body_of(keys::LIMITS_BYTES_MAX),
     on("POST", "/v1/keys/unlimit", &[Keys], keys::unlimit),
+    on("PUT", "/v1/tables/{name}", &[Keys], tables::load).with_body_of(Table::CSV_BYTES_MAX),
+    on("GET", "/v1/tables/{name}/{key}", &[Read, Keys], tables::get),
+    on("PUT", "/v1/tables/{name}/{key}", &[Keys], tables::set),
+    on("DELETE", "/v1/tables/{name}/{key}", &[Keys], tables::remove),
     on("POST", "/v1/explain", &[Read], explain::explain),
 ];
 
 pub(super) fn find(head: &Parts) -> Result<&'static Operation, Failure> {
-    let on_path = OPERATIONS.iter().filter(|operation| operation.path == head.uri.path());
+    let on_path = OPERATIONS.iter().filter(|operation| operation.is_on(head.uri.path()));
     on_path.clone().find(|operation| head.method == operation.method).ok_or_else(|| match &on_path
         .map(|operation| operation.method)
         .collect::<Vec<_>>()[..]
@@ -109,6 +134,16 @@ impl Call<'_> {
         }
     }
 
+    /// The segment of the path that stands where the operation's has `placeholder`.
+    fn parameter(&self, placeholder: &str) -> Result<Cow<'_, str>, Failure> {
+        let mut segments = self.operation.path.split('/').zip(self.head.uri.path().split('/'));
+        let (_, segment) =
+            segments.find(|&(own, _)| own == placeholder).ok_or_else(Failure::not_found)?;
+        percent_decode_str(segment)
+            .decode_utf8()
+            .map_err(|_| Failure::bad_request("the path is not UTF-8"))
+    }
+
     fn query<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         serde_urlencoded::from_str(self.head.uri.query().unwrap_or_default())
             .map_err(|cause| Failure::bad_request(format_args!("the query: {cause}")))
@@ -116,10 +151,11 @@ impl Call<'_> {
 
     /// The body. A query is refused, so that a `dry_run` where there is none changes nothing.
     fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
-        #[derive(Deserialize)]
-        #[serde(deny_unknown_fields)]
-        struct Nothing {}
-        self.query::<Nothing>()?;
+        self.query::<NoQuery>()?;
+        self.json_beside_query()
+    }
+
+    fn json_beside_query<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         Ok(parse(if self.body.is_empty() { b"{}" } else { self.body })?)
     }
 }

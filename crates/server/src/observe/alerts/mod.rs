@@ -131,7 +131,7 @@ impl AlertState {
     ) -> Option<Alert> {
         let is_news = match &self.firing {
             Some(firing) => kind == Kind::Emergency && firing.message != message,
-            None if kind.is_measured()
+            None if kind.is_delayed()
                 && now.since(self.over_since?) < settings.fire_after.into() =>
             {
                 return None;

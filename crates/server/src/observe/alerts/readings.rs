@@ -62,9 +62,24 @@ fn states(
     let states = [
         (Kind::Emergency, emergency.map(|mode| format!("The emergency switch is at {mode}"))),
         (Kind::Degraded, store.as_ref().and_then(|store| degraded(store, window))),
+        match &live.error {
+            Some(cause) if live.source_unreachable => (
+                Kind::RulesSource,
+                Some(format!(
+                    "The source of the rules is unreachable, so the last good ones stay in force: {cause}"
+                )),
+            ),
+            error => (
+                Kind::RulesRejected,
+                error.as_ref().map(|cause| format!("The latest rules were not taken: {cause}")),
+            ),
+        },
         (
-            Kind::RulesRejected,
-            live.error.as_ref().map(|cause| format!("The latest rules were not taken: {cause}")),
+            Kind::RulesMismatch,
+            live.mismatches
+                .iter()
+                .map(ToString::to_string)
+                .reduce(|all, next| format!("{all}. {next}")),
         ),
         (
             Kind::DataDir,

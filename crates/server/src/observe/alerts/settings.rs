@@ -16,6 +16,8 @@ pub(crate) enum Kind {
     CredentialsRejected,
     DataDir,
     MemoryFull,
+    RulesMismatch,
+    RulesSource,
     BreakerOpen,
     StoreLatency,
     ServerLatency,
@@ -25,13 +27,15 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 14] = [
         Self::Emergency,
         Self::Degraded,
         Self::RulesRejected,
         Self::CredentialsRejected,
         Self::DataDir,
         Self::MemoryFull,
+        Self::RulesMismatch,
+        Self::RulesSource,
         Self::BreakerOpen,
         Self::StoreLatency,
         Self::ServerLatency,
@@ -48,6 +52,8 @@ impl Kind {
             Self::CredentialsRejected => "credentials-rejected",
             Self::DataDir => "data-dir",
             Self::MemoryFull => "memory-full",
+            Self::RulesMismatch => "rules-mismatch",
+            Self::RulesSource => "rules-source",
             Self::BreakerOpen => "breaker-open",
             Self::StoreLatency => "store-latency",
             Self::ServerLatency => "server-latency",
@@ -68,8 +74,13 @@ impl Kind {
         }
     }
 
-    pub(super) fn is_measured(self) -> bool {
+    fn is_measured(self) -> bool {
         self.default_threshold().is_some()
+    }
+
+    /// Whether it must hold for `fire-after`. Any change of rules is a mismatch for a moment.
+    pub(super) fn is_delayed(self) -> bool {
+        self.is_measured() || self == Self::RulesMismatch
     }
 
     /// Whether the rules are not being enforced as written.
@@ -79,7 +90,10 @@ impl Kind {
 
     /// Whether every server on the store sees it alike, so that one of them should tell the webhook.
     pub(crate) fn is_fleet_wide(self) -> bool {
-        matches!(self, Self::Emergency | Self::Denied | Self::RuleUse | Self::KeyUse)
+        matches!(
+            self,
+            Self::Emergency | Self::RulesMismatch | Self::Denied | Self::RuleUse | Self::KeyUse
+        )
     }
 }
 

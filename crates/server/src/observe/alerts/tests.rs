@@ -52,6 +52,23 @@ fn states_fire_at_once() {
 }
 
 #[test]
+fn a_mismatch_that_passes_quickly_is_no_alert() {
+    assert_eq!(changes(&[], Kind::RulesMismatch, during(10..14, 1.0)), []);
+    assert_eq!(changes(&[], Kind::RulesMismatch, during(10..20, 1.0))[0], (15, Firing));
+}
+
+#[test]
+fn an_unreachable_config_centre_is_not_called_bad_rules() {
+    let mut snapshot = sluicegate::Limiter::new(sluicegate::Rules::default()).metrics().snapshot();
+    snapshot.live.error = Some("a cause".into());
+    for (is_outage, kind) in [(true, Kind::RulesSource), (false, Kind::RulesRejected)] {
+        snapshot.live.source_unreachable = is_outage;
+        let readings = read(&snapshot, &Window::default(), &History::default());
+        assert_eq!(readings.iter().map(|reading| reading.kind).collect::<Vec<_>>(), [kind]);
+    }
+}
+
+#[test]
 fn settings_move_thresholds_and_times() {
     let slow = || during(10..30, 0.3);
     let quick = ["all=off", "latency=250ms", "fire-after=1s", "resolve-after=2s"];

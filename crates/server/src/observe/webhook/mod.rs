@@ -140,7 +140,12 @@ impl Sender {
         let is_first = ahead(membership, TOPIC, self.mark) == 0;
         for alert in alerts {
             let alert = match self.store_mark {
-                Some(mark) if matches!(alert.alert, Kind::Degraded | Kind::StoreLatency) => {
+                Some(mark)
+                    if matches!(
+                        alert.alert,
+                        Kind::Degraded | Kind::StoreLatency | Kind::RulesSource
+                    ) =>
+                {
                     let ahead = ahead(membership, STORE_TOPIC, mark);
                     self.turns.lock().offer(
                         (alert.alert, alert.status),
