@@ -226,6 +226,14 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Change" }
         default: { $ref: "#/components/responses/Failure" }
+  /v1/whoami:
+    get:
+      operationId: whoami
+      summary: What the caller may do
+      security: [{ token: [] }, {}]
+      responses:
+        "200": { $ref: "#/components/responses/Grant" }
+        default: { $ref: "#/components/responses/Failure" }
   /v1/audit:
     get:
       operationId: audit
@@ -421,6 +429,11 @@ components:
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Audit" }
+    Grant:
+      description: The token's name, its roles, and the rule sets that it is confined to.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Grant" }
     Row:
       description: The row.
       content:
@@ -593,6 +606,14 @@ components:
       properties:
         version: { type: integer }
         seen: { type: integer }
+    Grant:
+      type: object
+      additionalProperties: false
+      required: [name, roles, sets]
+      properties:
+        name: { type: [string, "null"] }
+        roles: { type: array, items: { enum: [check, read, rules, keys, admin] } }
+        sets: { type: [array, "null"], items: { type: string } }
     Row:
       type: object
       additionalProperties: false

@@ -58,7 +58,7 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    pub(super) const ALL: [Self; 5] =
+    pub(crate) const ALL: [Self; 5] =
         [Self::Check, Self::Read, Self::Rules, Self::Keys, Self::Admin];
 
     pub(crate) fn name(self) -> &'static str {
@@ -134,6 +134,16 @@ impl Grant {
             Holder::CheckToken => Err(Forbidden::NotAdminToken),
             holder => Err(Forbidden::Role(holder.clone(), roles[0])),
         }
+    }
+
+    /// The name, roles and sets, as `GET /v1/whoami` shows them.
+    pub(crate) fn describe(&self) -> serde_json::Value {
+        let name = match &self.holder {
+            Holder::Named(name) => Some(name),
+            _ => None,
+        };
+        let roles = Role::ALL.into_iter().filter(|&role| self.has(role)).map(Role::name);
+        serde_json::json!({ "name": name, "roles": roles.collect::<Vec<_>>(), "sets": self.sets })
     }
 
     pub(crate) fn require_set(&self, set: &str) -> Result<(), Forbidden> {

@@ -79,6 +79,16 @@ fn each_role_opens_its_own_operations_and_admin_opens_all() {
 }
 
 #[test]
+fn a_token_is_told_what_it_may_do() {
+    let (served, _file) = with_named_tokens();
+    assert_eq!(
+        call(&served, "pay", "GET /v1/whoami", "").json(),
+        json!({"name": "pay-ci", "roles": ["check", "read", "rules", "keys"], "sets": ["pay"]})
+    );
+    assert_eq!(call(&served, "wrong", "GET /v1/whoami", "").status, 401);
+}
+
+#[test]
 fn resp_needs_the_role_check() {
     let (served, _file) = with_named_tokens();
     let refusal = r#"-NOPERM token "viewer" lacks the role check"#;

@@ -89,6 +89,7 @@ static OPERATIONS: &[Operation] = &[
     on("POST", "/v1/rules/rollback", &[Role::Rules], rules::rollback),
     on("POST", "/v1/rules/undo", &[Role::Rules], rules::undo),
     on("POST", "/v1/rules/hand-over", &[Role::Rules], rules::hand_over),
+    on("GET", "/v1/whoami", &Role::ALL, |call| Ok(json(&call.grant.describe()))),
     on("GET", "/v1/audit", &[Read], audit::get),
     on("GET", "/v1/emergency", &[Read], emergency::get),
     on("PUT", "/v1/emergency", &[Admin], emergency::put),
