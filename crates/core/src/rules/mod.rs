@@ -26,6 +26,7 @@ mod warnings;
 #[doc(hidden)]
 pub mod yaml;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use attributes::Source;
@@ -116,6 +117,14 @@ impl Rules {
     /// The names of the attributes that the rules read from a request.
     pub fn used_attributes(&self) -> &[String] {
         &self.used_attributes
+    }
+
+    /// The distinct paths and path patterns in all conditions, canonical and sorted. A front end whose
+    /// router ignores case can give a request's path the spelling that the rules use.
+    pub fn path_patterns(&self) -> Vec<String> {
+        let conditions = self.selectors.items().iter().flat_map(Selector::conditions);
+        let patterns = conditions.flat_map(|condition| condition.patterns("path", &self.names));
+        patterns.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Makes the rules read these tables and temporary limits, and take their secret. Until then they

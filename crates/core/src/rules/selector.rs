@@ -166,6 +166,16 @@ impl Selector {
         Ok(Allowance { quota, bucket: shape.bucket(self.own.bucket, &limit.limit, None) })
     }
 
+    pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        let of_flows = self.flows.iter().flat_map(|flows| {
+            flows.priorities.items().iter().chain(flows.weights.items().iter().map(|own| &own.when))
+        });
+        std::iter::once(&self.matches)
+            .chain(self.unless.items())
+            .chain(self.overrides.items().iter().map(|own| &own.when))
+            .chain(of_flows)
+    }
+
     /// The allowances of the rule, of its overrides and of the temporary limits it has or has had.
     pub fn allowances(&self) -> impl Iterator<Item = &Allowance> {
         self.temporary.for_each(|_, limit| _ = self.resolve(limit));

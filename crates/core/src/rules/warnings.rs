@@ -36,7 +36,7 @@ impl Rules {
                 let cause = format!("rule {}: {cause}", Quoted(&self.list[index].name));
                 warnings.push(Warning { line, column, cause });
             };
-            if let Some(name) = conditions(selector).find_map(|found| self.secret_in(found)) {
+            if let Some(name) = selector.conditions().find_map(|found| self.secret_in(found)) {
                 let cause = format!(
                     "a condition holds a value of {}, which is secret, and rules are stored and shown \
                      as written; put the value in a table, or set `secret: false`",
@@ -90,14 +90,4 @@ impl Rules {
         let mut values = condition.exact_values(&self.names);
         values.find(|(name, value)| self.is_secret(name.as_bytes(), value)).map(|(name, _)| name)
     }
-}
-
-fn conditions(selector: &Selector) -> impl Iterator<Item = &Condition> {
-    let of_flows = selector.flows.iter().flat_map(|flows| {
-        flows.priorities.items().iter().chain(flows.weights.items().iter().map(|own| &own.when))
-    });
-    std::iter::once(&selector.matches)
-        .chain(selector.unless.items())
-        .chain(selector.overrides.items().iter().map(|own| &own.when))
-        .chain(of_flows)
 }

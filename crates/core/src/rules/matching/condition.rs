@@ -90,6 +90,12 @@ impl Condition {
         })
     }
 
+    /// The values and patterns that it holds for one attribute.
+    pub fn patterns<'s>(&'s self, name: &'s str, names: &'s Names) -> impl Iterator<Item = String> {
+        let tests = self.0.iter().filter(move |test| test.name(names) == name);
+        tests.flat_map(Test::patterns).map(Pattern::text)
+    }
+
     /// The same bytes however the condition is ordered or spelled. Stored buckets are named by them,
     /// so they must never change.
     pub fn identity(&self, names: &Names) -> Vec<u8> {

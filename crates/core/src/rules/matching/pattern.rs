@@ -93,6 +93,13 @@ impl Pattern {
         }
     }
 
+    /// The canonical text, with `*` for a wildcard.
+    pub(super) fn text(&self) -> String {
+        let starred = |byte| if byte == WILDCARD { b'*' } else { byte };
+        String::from_utf8_lossy(&self.identity().into_iter().map(starred).collect::<Vec<_>>())
+            .into()
+    }
+
     pub(super) fn identity(&self) -> Vec<u8> {
         match &self.shape {
             Shape::Any => vec![WILDCARD],

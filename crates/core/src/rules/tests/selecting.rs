@@ -167,6 +167,15 @@ fn ignore_case_lowers_rules_and_requests() {
 }
 
 #[test]
+fn the_paths_of_all_conditions_are_listed() {
+    let fields = "limit: 1/s, match: { path: [/Pay/, /v1/*/Edit], a: /b }, unless: { path: /Pay },
+        overrides: [{ when: { path: '*.PNG' }, limit: 2/s }]";
+    assert_eq!(one_rule(fields).unwrap().path_patterns(), ["*.PNG", "/Pay", "/v1/*/Edit"]);
+    let lowered = declaring("path: { ignore_case: true }", fields);
+    assert_eq!(lowered.path_patterns(), ["*.png", "/pay", "/v1/*/edit"]);
+}
+
+#[test]
 fn a_request_has_a_priority_a_fair_key_and_a_weight() {
     let rules = one_rule(
         "limit: 9/s, priorities: [{ api: checkout }, { plan: gold }],
