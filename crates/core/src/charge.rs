@@ -25,6 +25,12 @@ pub struct HoldId(pub [u8; 16]);
 pub enum Op {
     /// Use them, if the request is admitted and they fit.
     Take,
+    /// As `Take`, for a leaky bucket whose request another queue holds back: book the turn at which
+    /// the request really goes.
+    Queue {
+        /// The request goes no sooner than this.
+        after: Micros,
+    },
     /// As `Take`, for a concurrency bucket: hold them until they are released.
     Hold(HoldId),
     /// As `Take`, but where a token bucket or sliding window would have room within `max_wait`, book
@@ -37,10 +43,17 @@ pub enum Op {
     Peek,
     /// Use them even over the limit.
     Force,
-    /// Give them back, but never more than was used.
+    /// If the request is admitted, use them even over the limit: a window as of `age` ago, if they
+    /// would still be in it, and any other bucket as of now.
+    Backdate {
+        /// How long ago they were used.
+        age: Micros,
+    },
+    /// Give back tokens of an unknown date, but never more than was used, and to a window only where
+    /// they cannot be an earlier window's.
     Refund,
-    /// Take back the `Take`, or the unused part of the window's lease, that was dated `at`, as far
-    /// as that cannot over-credit. Send it at most once.
+    /// Take back the `Take` that was dated `at`, as far as the bucket still holds it.
+    /// Send it at most once.
     Undo {
         /// The date of the charge.
         at: Timestamp,
@@ -52,11 +65,8 @@ pub enum Op {
         /// Its date.
         at: Timestamp,
     },
-    /// Lend as many of them as fit, for at most `ttl`.
-    Lease {
-        /// How long the node would like to keep them.
-        ttl: Micros,
-    },
+    /// End a loan, and lend as many of them as fit. Send it at most once.
+    Lease(Renewal),
     /// In a sliding window, date leased tokens at their real last use. Send it at most once.
     Redate {
         /// The date of the lease.
@@ -68,16 +78,43 @@ pub enum Op {
     Reset,
 }
 
+/// What a node has made of its last loan, and how long it wants the next. A first lease has only `ttl`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Renewal {
+    /// The date of the last loan.
+    pub date: Timestamp,
+    /// Its tokens that have been used.
+    pub spent: u32,
+    /// Those that the node still holds, and wants in the next loan.
+    pub kept: u32,
+    /// Those that it has given up.
+    pub returned: u32,
+    /// The life of the next loan, in microseconds.
+    pub ttl: u32,
+}
+
+impl Renewal {
+    /// The tokens of the last loan.
+    pub fn lent(&self) -> u64 {
+        u64::from(self.spent) + u64::from(self.kept) + u64::from(self.returned)
+    }
+
+    /// The life of the next loan, as far as a store grants it.
+    pub fn ttl(&self) -> Micros {
+        Micros(self.ttl.into()).min(crate::algorithm::AHEAD_MAX)
+    }
+}
+
 impl Op {
     /// Whether it uses tokens if, and only if, the request is admitted and they fit.
     #[inline]
     pub fn takes(self) -> bool {
-        matches!(self, Self::Take | Self::Hold(_) | Self::Borrow { .. })
+        matches!(self, Self::Take | Self::Queue { .. } | Self::Hold(_) | Self::Borrow { .. })
     }
 
-    /// Whether it asks for the request to be let through, as opposed to correcting the books.
+    /// Whether it asks for the request to be let through, as opposed to correcting what was used.
     #[inline]
-    pub fn asks(self) -> bool {
+    pub fn is_admission(self) -> bool {
         self.takes() || matches!(self, Self::Peek)
     }
 }
@@ -105,8 +142,14 @@ impl Charge {
 
     /// Whether the request is admitted only if this charge fits.
     #[inline]
-    pub fn gates(&self) -> bool {
-        self.mode == Mode::Enforce && self.op.asks()
+    pub fn can_deny(&self) -> bool {
+        self.mode == Mode::Enforce && self.op.is_admission()
+    }
+
+    /// Whether the charge denies its request, if this is how it fits.
+    #[inline]
+    pub fn denies(&self, fit: Fit) -> bool {
+        !fit.fits() && self.can_deny()
     }
 }
 
@@ -139,7 +182,7 @@ impl Fit {
 pub struct Level {
     /// How many more requests of cost 1 it would admit now.
     pub remaining: u64,
-    /// The time until it is as good as new.
+    /// The time until it has fully refilled.
     pub reset: Micros,
 }
 
@@ -150,17 +193,19 @@ pub struct Grant {
     pub tokens: u64,
     /// How long they may be used, counted from when the node asked.
     pub ttl: Micros,
+    /// Whether the tokens that the node [kept](Renewal::kept) are part of the new loan.
+    pub carries: bool,
 }
 
 /// A store's answer to one [`Charge`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {
-    /// Whether the tokens fit, whatever became of the request. For a lease: whether one token does.
+    /// Whether the tokens fit, whatever became of the request. For a lease: whether one more token does.
     pub fit: Fit,
     /// The bucket once the request is settled.
     pub level: Level,
     /// The date the store gave the charge, by which a later [`Op`] finds it: the end of a hold or of
-    /// a sliding window's lease, a leaky bucket's turn, or else the store's time.
+    /// a loan outside a fixed window, a leaky bucket's turn, or else the store's time.
     pub at: Timestamp,
     /// What an [`Op::Lease`] was lent.
     pub grant: Grant,

@@ -41,6 +41,11 @@ impl Micros {
         self.0.div_ceil(Self::SECOND.0)
     }
 
+    /// The same as a [`Duration`].
+    pub const fn to_duration(self) -> Duration {
+        Duration::from_micros(self.0)
+    }
+
     /// Seconds with their fraction.
     pub fn as_secs_f64(self) -> f64 {
         self.0 as f64 / Self::SECOND.0 as f64

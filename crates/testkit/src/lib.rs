@@ -5,7 +5,6 @@ mod network;
 mod process;
 pub mod proxy;
 pub mod redis;
-pub mod simulation;
 mod sluicegate;
 mod wire;
 

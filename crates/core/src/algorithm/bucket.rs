@@ -6,24 +6,38 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Algorithm;
-use crate::{Fit, Grant, Level, Micros, Op, Rate, TOKENS_MAX, Timestamp, TokenBucket, Verdict};
+use super::{Algorithm, Usage};
+use crate::{Fit, Level, Micros, Op, Rate, TOKENS_MAX, Timestamp, TokenBucket, Verdict};
 
 /// The tokens that a token or leaky bucket has yet to earn back.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
 pub(super) struct Debt {
     /// Ticks of `rate` since the epoch.
     pub(super) full_at: u128,
-    /// The rate of the last charge, at which the debt drains whatever the rule says by now.
+    /// The rate of the last check, at which the debt drains until the next.
     pub(super) rate: Rate,
-    /// When the debt last grew by a lease.
-    pub(super) leased_at: Timestamp,
+}
+
+/// A debt in the usage file, whose third field is no longer used.
+type Stored = (u128, Rate, u64);
+
+impl From<Stored> for Debt {
+    fn from((full_at, rate, _): Stored) -> Self {
+        Self { full_at, rate }
+    }
+}
+
+impl From<Debt> for Stored {
+    fn from(debt: Debt) -> Self {
+        (debt.full_at, debt.rate, 0)
+    }
 }
 
 impl Debt {
     #[inline]
     pub(super) fn none(rate: Rate) -> Self {
-        Self { full_at: 0, rate, leased_at: Timestamp::EPOCH }
+        Self { full_at: 0, rate }
     }
 
     #[inline]
@@ -52,6 +66,15 @@ impl Debt {
         self.full_at -= ticks.min(self.ticks(now));
     }
 
+    /// Owes at least `tokens` at the time `at`.
+    pub(super) fn raise_to(&mut self, tokens: u64, at: Timestamp) {
+        self.full_at = self.full_at.max(self.rate.ticks_in(at.0) + self.rate.ticks_for(tokens));
+    }
+
+    pub(super) fn shift_back(&mut self, step: Micros) {
+        self.full_at = self.full_at.saturating_sub(self.rate.ticks_in(step.0));
+    }
+
     /// Moves to another rate, owing the same tokens.
     #[inline(always)]
     pub(super) fn keep_tokens(&mut self, rate: Rate, now: Timestamp) {
@@ -77,24 +100,6 @@ fn convert(ticks: u128, from: Rate, to: Rate) -> u128 {
         + (ticks % from_token * to_token).div_ceil(from_token)
 }
 
-impl TokenBucket {
-    /// Lends tokens as if they were spent at the lease's expiry. Charged from the grant instead,
-    /// hoarded tokens could be spent on top of a bucket that had refilled meanwhile.
-    fn lease(&self, debt: &mut Debt, tokens: u64, ttl: Micros, now: Timestamp) -> Grant {
-        let mut leased = *debt;
-        leased.keep_tokens(self.rate, now);
-        let size = self.rate.ticks_for(self.burst);
-        let ttl = ttl.min(Micros(self.rate.time_up(size).0 / 4));
-        let before = leased.ticks(now).max(self.rate.ticks_in(ttl.0));
-        let tokens = tokens.min(self.rate.tokens_down(size.saturating_sub(before)));
-        if tokens > 0 {
-            debt.set(before + self.rate.ticks_for(tokens), self.rate, now);
-            debt.leased_at = now.max(debt.leased_at);
-        }
-        Grant { tokens, ttl }
-    }
-}
-
 impl Algorithm for TokenBucket {
     type State = Debt;
 
@@ -103,6 +108,15 @@ impl Algorithm for TokenBucket {
     #[inline]
     fn unused(&self, _now: Timestamp) -> Debt {
         Debt::none(self.rate)
+    }
+
+    fn carry(&self, usage: &Usage, now: Timestamp) -> Debt {
+        usage.debt().unwrap_or_else(|| self.charged(usage.used(now), now))
+    }
+
+    #[inline(always)]
+    fn advance(&self, debt: &mut Debt, now: Timestamp) {
+        debt.keep_tokens(self.rate, now);
     }
 
     #[inline(always)]
@@ -116,7 +130,6 @@ impl Algorithm for TokenBucket {
 
     #[inline(always)]
     fn take(&self, debt: &mut Debt, tokens: u64, op: Op, now: Timestamp) -> Timestamp {
-        debt.keep_tokens(self.rate, now);
         if matches!(op, Op::Take) {
             // Tokens that fit cannot reach the cap that `add` looks out for.
             debt.full_at =
@@ -127,16 +140,14 @@ impl Algorithm for TokenBucket {
         now
     }
 
-    fn adjust(&self, debt: &mut Debt, tokens: u64, op: Op, now: Timestamp, verdict: &mut Verdict) {
+    fn adjust(&self, debt: &mut Debt, tokens: u64, op: Op, now: Timestamp, _: &mut Verdict) {
         let ticks = debt.rate.ticks_for(tokens);
         match op {
             Op::Refund => debt.subtract(ticks, now),
-            // What refilled meanwhile may be these very tokens, and a lease granted since may have
-            // swallowed all of them in its wait for expiry.
-            Op::Undo { at } if debt.leased_at < at => {
+            // What has refilled meanwhile may be these very tokens.
+            Op::Undo { at } => {
                 debt.subtract(ticks.saturating_sub(debt.rate.ticks_in(now.since(at).0)), now);
             }
-            Op::Lease { ttl } => verdict.grant = self.lease(debt, tokens, ttl, now),
             _ => {}
         }
     }

@@ -10,7 +10,7 @@ use crate::{Concurrency, Fit, HoldId, Level, Op, Timestamp, Verdict};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Hold {
     id: HoldId,
-    ends: Timestamp,
+    pub(super) ends: Timestamp,
     pub(super) tokens: u64,
 }
 

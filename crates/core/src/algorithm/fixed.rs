@@ -2,22 +2,52 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Algorithm;
+use super::{Algorithm, CLOCK_STEP_MIN};
 use crate::{
     Fit, FixedWindow, Grant, Level, Micros, Op, Span, TOKENS_MAX, Timestamp, Verdict, Window,
 };
+
+/// A refund without a date is taken to be for a charge of at most this long ago.
+const REFUND_AGE_MAX: Micros = Micros::from_secs(60);
 
 /// The tokens used in the window of the last charge.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Count {
     pub(super) window: Window,
     pub(super) tokens: u64,
+    /// Whether the window before was used too, so that an early refund may be for that one.
+    pub(super) follows_use: bool,
+}
+
+/// A count as version 1 of the usage file has it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct CountV1(Window, u64);
+
+impl From<CountV1> for Count {
+    fn from(CountV1(window, tokens): CountV1) -> Self {
+        Self { window, tokens, follows_use: false }
+    }
 }
 
 impl Count {
     #[inline]
     pub(super) fn used(&self, now: Timestamp) -> u64 {
         if now < self.window.end { self.tokens } else { 0 }
+    }
+
+    /// How long a refund may still be for a charge on the other side of the window's edge.
+    fn doubt(&self) -> Micros {
+        self.window.end.since(self.window.start).min(REFUND_AGE_MAX)
+    }
+
+    /// When the count stops mattering, even to a late refund.
+    #[inline]
+    pub(super) fn forgotten_at(&self) -> Timestamp {
+        if self.tokens == 0 { Timestamp::EPOCH } else { self.window.end + self.doubt() }
+    }
+
+    fn holds(&self, at: Timestamp) -> bool {
+        (self.window.start..self.window.end).contains(&at)
     }
 }
 
@@ -28,7 +58,7 @@ impl FixedWindow {
         let (length, usual) = (window.end.since(window.start).0, self.span.length().0);
         // Daylight saving and short months move a calendar window's length by under a tenth.
         let slack = if matches!(self.span, Span::Every(_)) { 0 } else { usual / 10 };
-        now < window.start || length.abs_diff(usual) <= slack
+        length.abs_diff(usual) <= slack && window.start.since(now) < CLOCK_STEP_MIN
     }
 }
 
@@ -37,7 +67,16 @@ impl Algorithm for FixedWindow {
 
     #[inline]
     fn unused(&self, _now: Timestamp) -> Count {
-        Count { window: Window { start: Timestamp::EPOCH, end: Timestamp::EPOCH }, tokens: 0 }
+        let window = Window { start: Timestamp::EPOCH, end: Timestamp::EPOCH };
+        Count { window, tokens: 0, follows_use: false }
+    }
+
+    /// A count under another period, or of a clock that has been set back, moves to the current window.
+    #[inline]
+    fn advance(&self, count: &mut Count, now: Timestamp) {
+        if now < count.window.end && !self.keeps(count.window, now) {
+            count.window = self.span.window_at(now);
+        }
     }
 
     #[inline]
@@ -51,11 +90,18 @@ impl Algorithm for FixedWindow {
 
     #[inline]
     fn take(&self, count: &mut Count, tokens: u64, _op: Op, now: Timestamp) -> Timestamp {
-        count.tokens = (count.used(now) + tokens).min(TOKENS_MAX);
-        if now >= count.window.end || !self.keeps(count.window, now) {
-            count.window = self.span.window_at(now);
+        if now >= count.window.end {
+            let follows_use = now < count.forgotten_at();
+            *count = Count { window: self.span.window_at(now), tokens: 0, follows_use };
         }
+        count.tokens = (count.tokens + tokens).min(TOKENS_MAX);
         now.max(count.window.start)
+    }
+
+    fn backdate(&self, count: &mut Count, tokens: u64, age: Micros, now: Timestamp) {
+        if now - age >= self.span.window_at(now).start {
+            self.take(count, tokens, Op::Force, now);
+        }
     }
 
     fn adjust(
@@ -67,13 +113,19 @@ impl Algorithm for FixedWindow {
         verdict: &mut Verdict,
     ) {
         match op {
-            Op::Undo { at } if !(count.window.start..count.window.end).contains(&at) => {}
+            Op::Undo { at } if !count.holds(at) => {}
+            Op::Refund if count.follows_use && now < count.window.start + count.doubt() => {}
             Op::Refund | Op::Undo { .. } => count.tokens = count.tokens.saturating_sub(tokens),
-            Op::Lease { ttl } => {
+            Op::Lease(renewal) => {
+                let carries = count.holds(renewal.date) && now < count.window.end;
+                if carries {
+                    count.tokens = count.tokens.saturating_sub(renewal.returned.into());
+                }
                 let tokens = tokens.min(self.limit.saturating_sub(count.used(now)));
-                if tokens > 0 {
+                if tokens > 0 || carries {
                     verdict.at = self.take(count, tokens, op, now);
-                    verdict.grant = Grant { tokens, ttl: ttl.min(count.window.end.since(now)) };
+                    let ttl = renewal.ttl().min(count.window.end.since(now));
+                    verdict.grant = Grant { tokens, ttl, carries };
                 }
             }
             _ => {}

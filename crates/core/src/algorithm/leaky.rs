@@ -5,7 +5,7 @@
 
 use super::Algorithm;
 use super::bucket::Debt;
-use crate::{Fit, LeakyBucket, Level, Op, TOKENS_MAX, Timestamp, Verdict};
+use crate::{Fit, LeakyBucket, Level, Micros, Op, TOKENS_MAX, Timestamp, Verdict};
 
 impl Algorithm for LeakyBucket {
     type State = Debt;
@@ -29,11 +29,27 @@ impl Algorithm for LeakyBucket {
         }
     }
 
+    fn fit_after(&self, debt: &Debt, tokens: u64, after: Micros, now: Timestamp) -> Fit {
+        let held_back = match after.0.saturating_sub(self.max_wait.0) {
+            0 => Fit::After(after),
+            excess => Fit::RetryIn(Micros(excess)),
+        };
+        self.fit(debt, tokens, now).max(held_back)
+    }
+
     #[inline]
-    fn take(&self, debt: &mut Debt, tokens: u64, _op: Op, now: Timestamp) -> Timestamp {
-        let turn = now + self.rate.time_up(debt.ticks(now));
-        debt.add(tokens, now);
-        turn
+    fn take(&self, debt: &mut Debt, tokens: u64, op: Op, now: Timestamp) -> Timestamp {
+        let wait = self.rate.time_up(debt.ticks(now));
+        match op {
+            Op::Queue { after } if after > wait => {
+                debt.add(tokens, now + after);
+                now + after
+            }
+            _ => {
+                debt.add(tokens, now);
+                now + wait
+            }
+        }
     }
 
     fn adjust(&self, debt: &mut Debt, tokens: u64, op: Op, now: Timestamp, _verdict: &mut Verdict) {

@@ -5,12 +5,14 @@
 //! | 127–126 | 0 | 1 | 2 |
 //! | the rest | rate code (46), `full_at` (80) | start (52), length (42), tokens (32) | latest (52), time to leave (42), tokens (32) |
 //!
-//! Kind 3 is left to the store, to point at usage that does not fit.
+//! Kind 3 with bit 125 set is a fixed window that follows a used one: start (52), length (42) and tokens
+//! (31). Without that bit it is left to the store, to point at usage that does not fit.
 
 use super::bucket::Debt;
 use super::fixed::Count;
 use super::sliding::{Entry, Log};
-use super::{Algorithm, State, Usage};
+use super::usage::State;
+use super::{Algorithm, Judgement, Usage};
 use crate::{Micros, Op, Rate, Timestamp, TokenBucket, Verdict, Window};
 
 const KIND_SHIFT: u32 = 126;
@@ -19,6 +21,8 @@ const COUNT: u128 = 1;
 const LOG: u128 = 2;
 const ELSEWHERE: u128 = 3;
 
+/// The top three bits of a count that follows a used window.
+const LATER_COUNT: u128 = 0b111;
 const FULL_AT_BITS: u32 = KIND_SHIFT - Rate::CODE_BITS;
 const TOKENS_BITS: u32 = 32;
 const LENGTH_BITS: u32 = 42;
@@ -38,15 +42,21 @@ impl Packed {
         match &usage.0 {
             State::Unused => Some(Self::UNUSED),
             State::Debt(debt) => Self::of_debt(debt),
-            State::Count(Count { window, tokens }) => {
-                Self::of_interval(COUNT, window.start, window.end, *tokens)
+            State::Count(Count { window, tokens, follows_use }) => {
+                let Self(bits) = Self::of_interval(COUNT, window.start, window.end, *tokens)?;
+                if !follows_use {
+                    return Some(Self(bits));
+                }
+                let interval = (bits & !(ELSEWHERE << KIND_SHIFT)) >> TOKENS_BITS;
+                let bits = LATER_COUNT << (KIND_SHIFT - 1) | interval << (TOKENS_BITS - 1);
+                (tokens >> (TOKENS_BITS - 1) == 0).then_some(Self(bits | u128::from(*tokens)))
             }
             State::Log(log) => match *log.entries {
                 [] => Self::of_interval(LOG, log.latest, log.latest, 0),
                 [Entry { leaves, tokens }] => Self::of_interval(LOG, log.latest, leaves, tokens),
                 _ => None,
             },
-            State::Holds(_) | State::Warmth(_) => None,
+            _ => None,
         }
     }
 
@@ -56,7 +66,7 @@ impl Packed {
         self.0
     }
 
-    /// Saved bits. Check that what they [unpack](Self::unpack) to [is valid](Usage::is_valid).
+    /// Saved bits. Check that what they [unpack](Self::unpack) to is [valid](Usage::checked).
     #[inline]
     pub fn from_bits(bits: u128) -> Self {
         Self(bits)
@@ -70,19 +80,21 @@ impl Packed {
     /// The index given to [`elsewhere`](Self::elsewhere), if that made this value.
     #[inline]
     pub fn index(self) -> Option<usize> {
-        (self.0 >> KIND_SHIFT == ELSEWHERE).then_some(self.0 as usize)
+        (self.0 >> (KIND_SHIFT - 1) == ELSEWHERE << 1).then_some(self.0 as usize)
     }
 
     /// The usage, or an unused one if it is kept elsewhere.
     #[inline]
     pub fn unpack(self) -> Usage {
         let field = |shift: u32, bits: u32| (self.0 >> shift) as u64 & ((1 << bits) - 1);
-        let start = Timestamp(field(LENGTH_BITS + TOKENS_BITS, START_BITS));
-        let end = start + Micros(field(TOKENS_BITS, LENGTH_BITS));
-        let tokens = field(0, TOKENS_BITS);
-        Usage(match self.0 >> KIND_SHIFT {
+        let follows_use = self.0 >> (KIND_SHIFT - 1) == LATER_COUNT;
+        let tokens_bits = TOKENS_BITS - u32::from(follows_use);
+        let start = Timestamp(field(LENGTH_BITS + tokens_bits, START_BITS));
+        let end = start + Micros(field(tokens_bits, LENGTH_BITS));
+        let tokens = field(0, tokens_bits);
+        Usage(match if follows_use { COUNT } else { self.0 >> KIND_SHIFT } {
             DEBT => State::Debt(self.debt(Rate::from_code(field(FULL_AT_BITS, Rate::CODE_BITS)))),
-            COUNT => State::Count(Count { window: Window { start, end }, tokens }),
+            COUNT => State::Count(Count { window: Window { start, end }, tokens, follows_use }),
             LOG => {
                 let entry = Entry { leaves: end, tokens };
                 let entries =
@@ -93,37 +105,34 @@ impl Packed {
         })
     }
 
-    /// Settles the commonest request without leaving the registers: one `Take` from a token bucket
-    /// that was last charged at the same rate. For any other usage it does nothing.
+    /// The commonest charge, without leaving the registers: one `Take` from a token bucket that was
+    /// last asked at the same rate. Gives the verdict and the usage if its request is admitted, or
+    /// `None` for any other usage.
     #[inline(always)]
-    pub fn try_take(
-        &mut self,
+    pub fn after_take(
+        self,
         bucket: &TokenBucket,
         tokens: u64,
         now: Timestamp,
-    ) -> Option<Verdict> {
+    ) -> Option<(Verdict, Self)> {
         // No packed debt has code 0, so a rate without a code never matches.
         if (self.0 >> FULL_AT_BITS) as u64 != bucket.rate.code() {
             return None;
         }
         let mut debt = self.debt(bucket.rate);
-        let verdict = bucket.settle(&mut debt, tokens, Op::Take, None, now);
-        if verdict.fit.fits() {
-            *self = Self::of_debt(&debt)?;
-        }
-        Some(verdict)
+        let judgement = Judgement { fit: bucket.fit(&debt, tokens, now), admitted: true };
+        let verdict = bucket.apply(&mut debt, tokens, Op::Take, judgement, now);
+        Some((verdict, Self::of_debt(&debt)?))
     }
 
     #[inline]
     fn debt(self, rate: Rate) -> Debt {
-        Debt { full_at: self.0 & ((1 << FULL_AT_BITS) - 1), ..Debt::none(rate) }
+        Debt { full_at: self.0 & ((1 << FULL_AT_BITS) - 1), rate }
     }
 
     #[inline]
     fn of_debt(debt: &Debt) -> Option<Self> {
-        let fits = debt.rate.code() != 0
-            && debt.full_at >> FULL_AT_BITS == 0
-            && debt.leased_at == Timestamp::EPOCH;
+        let fits = debt.rate.code() != 0 && debt.full_at >> FULL_AT_BITS == 0;
         fits.then(|| Self(u128::from(debt.rate.code()) << FULL_AT_BITS | debt.full_at))
     }
 

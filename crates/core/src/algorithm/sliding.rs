@@ -7,7 +7,8 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Algorithm;
+use super::usage::State;
+use super::{AHEAD_MAX, Algorithm, Usage};
 use crate::{Fit, Grant, Level, Micros, Op, SlidingWindow, TOKENS_MAX, Timestamp, Verdict};
 
 /// A log that outgrows its inline entries gets up to this many at once, so that it allocates once.
@@ -91,6 +92,14 @@ impl SlidingWindow {
         }
     }
 
+    /// Makes tokens that were logged under a longer period leave within this one.
+    #[cold]
+    fn shorten(&self, log: &mut Log) {
+        let leaves = log.latest + self.period;
+        let tokens = log.entries.drain(log.position(leaves)..).map(|entry| entry.tokens).sum();
+        log.entries.push(Entry { leaves, tokens });
+    }
+
     /// Takes out tokens that were logged with the date `at`, and returns how many were still there.
     fn extract(&self, log: &mut Log, tokens: u64, at: Timestamp) -> u64 {
         let leaves = at + self.period;
@@ -114,9 +123,36 @@ impl Algorithm for SlidingWindow {
         Log { entries: SmallVec::new(), total: 0, latest: now }
     }
 
+    /// Tokens leave when they were due to. If they were dated now, nodes that differ in their
+    /// algorithm during a deploy would keep each other's tokens in the bucket for ever.
+    fn carry(&self, usage: &Usage, now: Timestamp) -> Log {
+        let mut log = self.unused(now);
+        let mut push = |leaves, tokens| {
+            log.entries.push(Entry { leaves, tokens });
+            log.total += tokens;
+        };
+        let used = usage.used(now).min(TOKENS_MAX);
+        if let (Some(debt), 1..) = (usage.debt(), used) {
+            // In steps that double, so that the first to drain are not held up by the rest.
+            let mut gone = 0;
+            while gone < used {
+                let step = gone.clamp(1, used - gone);
+                gone += step;
+                let ticks = debt.ticks(now).saturating_sub(debt.rate.ticks_for(used - gone));
+                push(now + debt.rate.time_up(ticks).max(Micros(1)), step);
+            }
+        } else if let (State::Count(count), 1..) = (&usage.0, used) {
+            push(count.window.end, used);
+        }
+        log
+    }
+
     #[inline]
     fn advance(&self, log: &mut Log, now: Timestamp) {
         log.latest = log.latest.max(now);
+        if log.empty_at() > log.latest + self.period + AHEAD_MAX {
+            self.shorten(log);
+        }
         let gone = log.entries.iter().take_while(|entry| entry.leaves <= now).count();
         if gone > 0 {
             log.total -= log.entries.drain(..gone).map(|entry| entry.tokens).sum::<u64>();
@@ -136,6 +172,10 @@ impl Algorithm for SlidingWindow {
         used_at
     }
 
+    fn backdate(&self, log: &mut Log, tokens: u64, age: Micros, now: Timestamp) {
+        self.insert(log, tokens, now - age);
+    }
+
     fn adjust(
         &self,
         log: &mut Log,
@@ -145,9 +185,10 @@ impl Algorithm for SlidingWindow {
         verdict: &mut Verdict,
     ) {
         match op {
+            // The oldest go, as the charge may be any of them.
             Op::Refund => {
                 while tokens > 0 && !log.entries.is_empty() {
-                    tokens -= log.remove(log.entries.len() - 1, tokens);
+                    tokens -= log.remove(0, tokens);
                 }
             }
             Op::Undo { at } => _ = self.extract(log, tokens, at),
@@ -156,12 +197,15 @@ impl Algorithm for SlidingWindow {
                 self.insert(log, moved, to);
             }
             // A leased token leaves one period after its last possible use.
-            Op::Lease { ttl } => {
-                let ttl = ttl.min(Micros(self.period.0 / 4));
-                verdict.grant =
-                    Grant { tokens: tokens.min(self.limit.saturating_sub(log.total)), ttl };
-                verdict.at = log.latest + ttl;
-                self.insert(log, verdict.grant.tokens, verdict.at);
+            Op::Lease(renewal) => {
+                let (kept, ttl) = (u64::from(renewal.kept), renewal.ttl());
+                let unspent = kept + u64::from(renewal.returned);
+                let carries = renewal.date > log.latest
+                    && self.extract(log, unspent, renewal.date) == unspent;
+                let kept = if carries { kept } else { 0 };
+                let tokens = tokens.min(self.limit.saturating_sub(log.total + kept));
+                (verdict.grant, verdict.at) = (Grant { tokens, ttl, carries }, log.latest + ttl);
+                self.insert(log, tokens + kept, verdict.at);
             }
             _ => {}
         }

@@ -21,7 +21,7 @@ const COLD_SAVES: Micros = Micros(62_500);
 /// How warm a bucket is. Durations are microseconds as of `at`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Warmth {
-    at: Timestamp,
+    pub(super) at: Timestamp,
     /// Time booked ahead; below zero, time saved up.
     booked: f64,
     warmth: f64,
@@ -106,9 +106,11 @@ impl Algorithm for WarmUp {
                 self.book(state, -(tokens as f64 * self.token_time(state)));
                 self.advance(state, now);
             }
-            Op::Lease { ttl } if self.is_warm(state) && self.max_wait == Micros::ZERO => {
+            Op::Lease(renewal) if self.is_warm(state) && self.max_wait == Micros::ZERO => {
+                let ttl = renewal.ttl();
+                self.adjust(state, renewal.returned.into(), Op::Refund, now, verdict);
                 let room = ((ttl.0 as f64 - state.booked) / self.token_time(state)).floor();
-                verdict.grant = Grant { tokens: tokens.min(room as u64), ttl };
+                verdict.grant = Grant { tokens: tokens.min(room as u64), ttl, carries: true };
                 self.take(state, verdict.grant.tokens, op, now);
             }
             _ => {}

@@ -24,13 +24,13 @@ impl Bucket {
     fn settle(&mut self, quota: Quota, tokens: u64, op: Op, now: u64) -> Verdict {
         let (charge, now) = (Charge::new(quota, tokens, op), Timestamp(now));
         let quick = match (quota, op, Packed::of(&self.0)) {
-            (Quota::TokenBucket(bucket), Op::Take, Some(mut packed)) => {
-                packed.try_take(&bucket, tokens, now).map(|verdict| (verdict, packed))
+            (Quota::TokenBucket(bucket), Op::Take, Some(packed)) => {
+                packed.after_take(&bucket, tokens, now)
             }
             _ => None,
         };
-        let verdict = self.0.settle_alone(&charge, now);
-        assert!(self.0.is_valid());
+        let verdict = self.0.apply_alone(&charge, now);
+        assert_eq!(self.0.clone().checked().as_ref(), Some(&self.0));
         if let Some(packed) = Packed::of(&self.0) {
             assert_eq!(packed.unpack(), self.0);
             assert!(quick.is_none_or(|quick| quick == (verdict, packed)), "the short cut differs");

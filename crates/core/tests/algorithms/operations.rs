@@ -1,6 +1,6 @@
 //! The operations other than a plain take, as timelines worked out by hand.
 
-use sluicegate_core::{Concurrency, Grant, HoldId, Zone};
+use sluicegate_core::{Concurrency, Grant, HoldId, Renewal, Zone};
 
 use super::*;
 
@@ -27,7 +27,12 @@ fn at(millis: u64) -> Timestamp {
 }
 
 fn lease(millis: u64) -> Op {
-    Op::Lease { ttl: Micros::from_millis(millis) }
+    Op::Lease(Renewal { ttl: (millis * MS) as u32, ..Renewal::default() })
+}
+
+/// Renews for 200 ms the loan dated at `millis`.
+fn renew(millis: u64, [spent, kept, returned]: [u32; 3]) -> Op {
+    Op::Lease(Renewal { date: at(millis), spent, kept, returned, ttl: 200_000 })
 }
 
 /// Each row is a time in ms, tokens, an operation, and what remains after it.
@@ -44,18 +49,78 @@ fn replay(quota: Quota, rows: &[(u64, u64, Op, u64)]) {
 }
 
 #[test]
-fn a_bucket_lease_is_charged_as_if_spent_at_its_expiry() {
-    let mut bucket = Bucket::default();
-    let verdict = bucket.settle(token_bucket(1000, 1000), 5000, lease(400), START);
-    assert_eq!(verdict.grant, Grant { tokens: 750, ttl: Micros::from_millis(250) });
-    assert_eq!(
-        bucket.settle(token_bucket(1000, 1000), 1, Op::Peek, at(250).0).level.remaining,
-        250
+fn a_bucket_refills_only_to_its_burst_less_the_tokens_on_loan() {
+    let quota = token_bucket(1000, 1000);
+    let verdict = Bucket::default().settle(quota, 5000, lease(400), START);
+    assert_eq!(verdict.grant, Grant { tokens: 1000, ttl: Micros(400 * MS), carries: false });
+    assert_eq!(verdict.fit, Fit::RetryIn(Micros(401 * MS)));
+    replay(
+        quota,
+        &[
+            (0, 300, lease(400), 700),
+            (100, 200, Op::Take, 500),
+            (399, 1, Op::Peek, 700),
+            (399, 500, Op::Refund, 700),
+            (450, 1, Op::Peek, 750),
+        ],
     );
 }
 
 #[test]
-fn undo_hands_back_only_what_has_not_refilled_or_been_leased_over() {
+fn unspent_tokens_go_back_exactly_while_their_loan_is_counted() {
+    let quota = token_bucket(1000, 1000);
+    let first = (0, 300, lease(400), 700);
+    let renewed = [first, (300, 50, renew(400, [100, 20, 180]), 830), (499, 1, Op::Peek, 930)];
+    replay(quota, &renewed);
+    replay(quota, &[first, (400, 0, renew(400, [100, 20, 180]), 700)]);
+}
+
+#[test]
+fn backdated_tokens_count_only_in_the_window_of_their_date() {
+    let ago = |millis| Op::Backdate { age: Micros(millis * MS) };
+    replay(fixed(10), &[(1200, 3, ago(200), 7), (1200, 3, ago(201), 7)]);
+    let rows = [(1200, 3, ago(900), 7), (1200, 3, ago(1000), 7), (1300, 1, Op::Peek, 10)];
+    replay(sliding(10), &rows);
+}
+
+#[test]
+fn an_undated_refund_never_credits_a_later_window() {
+    let rows = [(990, 5, Op::Take, 0), (1000, 5, Op::Take, 0), (1001, 5, Op::Refund, 0)];
+    replay(fixed(5), &rows);
+    replay(fixed(5), &[(990, 5, Op::Take, 0), (2000, 5, Op::Take, 0), (2001, 5, Op::Refund, 5)]);
+    let rows = [(0, 2, Op::Take, 3), (900, 3, Op::Take, 0), (901, 2, Op::Refund, 2)];
+    replay(sliding(5), &[&rows[..], &[(1000, 1, Op::Peek, 2)]].concat());
+}
+
+#[test]
+fn a_shorter_period_applies_at_the_next_check_even_if_that_is_denied() {
+    let day = Micros::from_secs(86_400);
+    let slow = [
+        Quota::TokenBucket(TokenBucket { rate: Rate::new(1000, day).unwrap(), burst: 1000 }),
+        Quota::SlidingWindow(SlidingWindow { limit: 1000, period: day, sub_windows: 20 }),
+        Quota::FixedWindow(FixedWindow { limit: 1000, span: Span::Every(day) }),
+    ];
+    let fast = [(token_bucket(100, 100), 4010), (sliding(100), 1000), (fixed(100), 1000)];
+    for (slow, (fast, wait)) in slow.into_iter().zip(fast) {
+        let mut bucket = Bucket::default();
+        bucket.take(slow, 500, START);
+        assert_eq!(bucket.take(fast, 1, START).fit, Fit::RetryIn(Micros(wait * MS)), "{fast:?}");
+    }
+}
+
+#[test]
+fn two_algorithms_in_turn_deny_nothing_under_the_limit() {
+    for quotas in [[token_bucket(50, 50), sliding(50)], [fixed(50), sliding(50)]] {
+        let mut bucket = Bucket::default();
+        for step in 0..400 {
+            let verdict = bucket.take(quotas[step as usize % 2], 1, at(step * 25).0);
+            assert!(verdict.fit.fits(), "{quotas:?} at step {step}");
+        }
+    }
+}
+
+#[test]
+fn undo_hands_back_only_what_has_not_refilled() {
     replay(
         token_bucket(100, 100),
         &[(0, 50, Op::Take, 50), (100, 50, Op::Undo { at: at(0) }, 100)],
@@ -63,10 +128,6 @@ fn undo_hands_back_only_what_has_not_refilled_or_been_leased_over() {
     let refilled =
         [(0, 10, Op::Take, 90), (100, 60, Op::Take, 40), (100, 10, Op::Undo { at: at(0) }, 40)];
     replay(token_bucket(100, 100), &refilled);
-    replay(
-        token_bucket(100, 100),
-        &[(0, 10, Op::Take, 90), (0, 5, lease(200), 75), (0, 10, Op::Undo { at: at(0) }, 75)],
-    );
 }
 
 #[test]
@@ -75,10 +136,10 @@ fn a_fixed_windows_lease_ends_with_it_and_returns_only_to_it() {
         Bucket::default().settle(fixed(10), 4, lease(200), at(900).0).grant.ttl,
         Micros::from_millis(100)
     );
-    let undo = Op::Undo { at: at(900) };
+    let back = renew(900, [5, 0, 3]);
     replay(
         fixed(10),
-        &[(900, 8, lease(200), 2), (950, 3, undo, 5), (1000, 6, Op::Take, 4), (1001, 5, undo, 4)],
+        &[(900, 8, lease(200), 2), (950, 0, back, 5), (1000, 6, Op::Take, 4), (1001, 0, back, 4)],
     );
 }
 
@@ -89,10 +150,11 @@ fn leased_tokens_leave_a_sliding_window_a_period_after_their_last_use() {
         &[
             (0, 60, lease(200), 40),
             (150, 25, Op::Redate { from: at(200), to: at(100) }, 40),
-            (150, 5, Op::Undo { at: at(200) }, 45),
+            (150, 0, renew(200, [25, 30, 5]), 45),
             (1099, 1, Op::Peek, 45),
             (1100, 1, Op::Peek, 70),
-            (1200, 1, Op::Peek, 100),
+            (1349, 1, Op::Peek, 70),
+            (1350, 1, Op::Peek, 100),
         ],
     );
 }
@@ -170,11 +232,10 @@ fn a_hold_ends_once_and_only_by_its_id() {
 }
 
 #[test]
-fn usage_drains_at_the_rate_of_its_last_charge() {
+fn usage_drains_at_the_rate_of_its_last_check() {
     let mut bucket = Bucket::default();
     bucket.take(token_bucket(3, 3), 3, START);
-    assert_eq!(bucket.take(token_bucket(1000, 3), 1, START).fit, Fit::RetryIn(Micros(333_334)));
-    assert_eq!(bucket.take(token_bucket(1000, 10), 1, at(500).0).level.reset, Micros(2_500));
+    assert_eq!(bucket.take(token_bucket(1000, 3), 3, at(500).0).fit, Fit::RetryIn(Micros(1500)));
 }
 
 #[test]

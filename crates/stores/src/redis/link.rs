@@ -1,0 +1,242 @@
+//! One connection to one server, kept open by a task of its own. Nothing is ever sent twice here.
+
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, InfoDict, Pipeline, Value, cmd, pipe};
+use sluicegate_core::{Micros, Timestamp};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::address::{Host, Login};
+use super::pulse::Pulse;
+use super::{board, wire};
+use crate::backend::{Failure, CALL_TIMEOUT};
+use crate::dial::Dialer;
+
+/// A server that has not answered for this long is down. The driver waits a little longer.
+const SILENCE: Duration = CALL_TIMEOUT.saturating_sub(Duration::from_millis(100));
+const SILENT: &str = "the server does not answer";
+const REDIAL_AFTER: Duration = Duration::from_millis(100);
+
+/// A Lua script.
+pub(super) struct Script {
+    pub(super) text: &'static str,
+    hash: OnceLock<String>,
+}
+
+impl Script {
+    pub(super) const fn new(text: &'static str) -> Self {
+        Self { text, hash: OnceLock::new() }
+    }
+
+    pub(super) fn hash(&self) -> &str {
+        self.hash.get_or_init(|| redis::Script::new(self.text).get_hash().to_owned())
+    }
+}
+
+/// How to get into a server.
+#[derive(Clone)]
+pub(super) struct Access {
+    pub(super) dialer: Dialer,
+    /// The next is tried only if the server wants a password and was given none.
+    pub(super) logins: Vec<Login>,
+    /// Whether it holds buckets, as opposed to being a Redis Sentinel.
+    pub(super) holds_data: bool,
+}
+
+#[derive(Clone)]
+enum State {
+    Dialling,
+    Up(Arc<Session>),
+    Down(String),
+}
+
+/// An open connection.
+pub(super) struct Session {
+    host: Host,
+    connection: MultiplexedConnection,
+    pulse: Pulse,
+    /// The server's time as last heard, and when that was.
+    clock: Mutex<(Timestamp, Instant)>,
+    /// Why the connection is to be closed.
+    fault: watch::Sender<Option<String>>,
+}
+
+impl Session {
+    /// The time on the server's clock, or a little earlier.
+    pub(super) fn now(&self) -> Timestamp {
+        let (time, heard_at) = *self.clock.lock();
+        time + heard_at.elapsed().into()
+    }
+
+    pub(super) fn set_clock(&self, time: Timestamp) {
+        *self.clock.lock() = (time, Instant::now());
+    }
+
+    /// Closes the connection; the server counts as down until a new one is open.
+    pub(super) fn close(&self, cause: &str) {
+        self.fault.send_replace(Some(cause.to_owned()));
+    }
+
+    /// The server's reply, which may be an error.
+    pub(super) async fn call(&self, command: &Cmd) -> Result<Value, Failure> {
+        self.wait(self.connection.clone().send_packed_command(command)).await
+    }
+
+    /// The server's replies, any of which may be an error.
+    pub(super) async fn call_all(&self, commands: &Pipeline) -> Result<Vec<Value>, Failure> {
+        self.wait(self.connection.clone().send_packed_commands(commands, 0, commands.len())).await
+    }
+
+    async fn wait<T>(
+        &self,
+        reply: impl Future<Output = redis::RedisResult<T>>,
+    ) -> Result<T, Failure> {
+        let mut reply = pin!(reply);
+        loop {
+            let pulse = self.pulse.count();
+            let cause = match timeout(SILENCE, &mut reply).await {
+                Ok(Ok(reply)) => return Ok(reply),
+                Ok(Err(cause)) => cause.to_string(),
+                Err(_) if self.pulse.count() != pulse => continue,
+                Err(_) => SILENT.to_owned(),
+            };
+            self.close(&cause);
+            return Err(Failure::unknown(format_args!("{}: {cause}", self.host)));
+        }
+    }
+
+    /// Reads the clock, loads the scripts and checks the eviction policy. The server may refuse any of
+    /// these: a script call sets the clock and loads its script too.
+    async fn prepare(&self, has_warned: &mut bool) -> Result<(), Failure> {
+        let mut commands = pipe();
+        commands.cmd("TIME").cmd("INFO").arg("memory");
+        for script in [&wire::SETTLE, &board::BEAT] {
+            commands.cmd("SCRIPT").arg("LOAD").arg(script.text);
+        }
+        let mut replies = self.call_all(&commands).await?.into_iter();
+        if let Some(Ok((seconds, micros))) = replies.next().map(<(u64, u64)>::from_redis_value) {
+            self.set_clock(Timestamp(micros) + Micros::from_secs(seconds));
+        }
+        if let Some(Ok(info)) = replies.next().map(InfoDict::from_redis_value)
+            && let Some(policy) = info.get::<String>("maxmemory_policy")
+            && policy != "noeviction"
+            && !std::mem::replace(has_warned, true)
+        {
+            tracing::warn!(
+                server = %self.host,
+                policy,
+                "Redis's eviction policy can drop buckets, which hands their usage back; set maxmemory-policy to noeviction"
+            );
+        }
+        Ok(())
+    }
+}
+
+async fn in_time<T>(step: impl Future<Output = Result<T, impl ToString>>) -> Result<T, String> {
+    match timeout(SILENCE, step).await {
+        Ok(result) => result.map_err(|cause| cause.to_string()),
+        Err(_) => Err(SILENT.to_owned()),
+    }
+}
+
+pub(super) struct Link {
+    pub(super) host: Host,
+    state: watch::Receiver<State>,
+    /// Ends with the link.
+    _task: JoinSet<()>,
+}
+
+impl Link {
+    pub(super) fn open(host: Host, access: Access) -> Self {
+        let (publish, state) = watch::channel(State::Dialling);
+        let mut task = JoinSet::new();
+        task.spawn(keep_open(host.clone(), access, publish));
+        Self { host, state, _task: task }
+    }
+
+    /// The open connection. This waits for a first attempt, but not for a server known to be down.
+    pub(super) async fn session(&self) -> Result<Arc<Session>, Failure> {
+        let down = |cause: &str| Failure::uncharged(format_args!("{}: {cause}", self.host));
+        let mut states = self.state.clone();
+        loop {
+            match &*states.borrow_and_update() {
+                State::Up(session) => match &*session.fault.borrow() {
+                    Some(cause) => return Err(down(cause)),
+                    None => return Ok(Arc::clone(session)),
+                },
+                State::Down(cause) => return Err(down(cause)),
+                State::Dialling => {}
+            }
+            states.changed().await.map_err(|_| down("the limiter is closing"))?;
+        }
+    }
+}
+
+async fn keep_open(host: Host, access: Access, state: watch::Sender<State>) {
+    let mut has_warned = false;
+    loop {
+        let started = Instant::now();
+        match serve(&host, &access, &state, &mut has_warned).await {
+            // Servers and proxies close idle connections, so calls may wait for the next.
+            Ok(()) if started.elapsed() > REDIAL_AFTER => _ = state.send_replace(State::Dialling),
+            ended => {
+                let cause = ended.err().unwrap_or_else(|| "the connection was closed".into());
+                state.send_replace(State::Down(cause));
+                sleep(REDIAL_AFTER).await;
+            }
+        }
+    }
+}
+
+/// Opens a connection and serves it until the other end closes it, or it fails.
+async fn serve(
+    host: &Host,
+    access: &Access,
+    state: &watch::Sender<State>,
+    has_warned: &mut bool,
+) -> Result<(), String> {
+    for login in &access.logins {
+        let pulse = Pulse::default();
+        let stream = pulse.watch(in_time(access.dialer.dial(&host.name, host.port)).await?);
+        let (settings, config) =
+            (login.settings(), AsyncConnectionConfig::new().set_response_timeout(None));
+        let (connection, carry) =
+            in_time(MultiplexedConnection::new_with_config(&settings, stream, config)).await?;
+        let session = Arc::new(Session {
+            host: host.clone(),
+            connection,
+            pulse,
+            clock: Mutex::new((jiff::Timestamp::now().into(), Instant::now())),
+            fault: watch::Sender::new(None),
+        });
+        let mut carrier = JoinSet::new();
+        carrier.spawn(carry);
+
+        let greeted = async {
+            let reply = session.call(&cmd("PING")).await?;
+            let is_in = !matches!(reply, Value::ServerError(error) if error.code() == "NOAUTH");
+            if is_in && access.holds_data {
+                session.prepare(has_warned).await?;
+            }
+            Ok::<_, Failure>(is_in)
+        };
+        let mut faults = session.fault.subscribe();
+        match greeted.await {
+            Ok(false) => continue,
+            Ok(true) => _ = state.send_replace(State::Up(Arc::clone(&session))),
+            Err(_) => {}
+        }
+        return tokio::select! {
+            biased;
+            fault = faults.wait_for(Option::is_some) => fault.ok().and_then(|cause| cause.clone()).map_or(Ok(()), Err),
+            _ = carrier.join_next() => Ok(()),
+        };
+    }
+    Err("the server needs a password; write it in the address as `:PASSWORD@`".into())
+}

@@ -1,0 +1,94 @@
+//! What a token server and its clients say to each other.
+//!
+//! A call is the RESP command `SG.STORE payload`, and its reply is one bulk string. Each is a version
+//! byte and then a value in postcard's encoding.
+
+use serde::{Deserialize, Serialize};
+use sluicegate_core::{Charge, Key, Timestamp};
+
+use crate::backend::{Failure, Verdicts};
+use crate::store::NodeId;
+
+pub(super) const VERSION: u8 = 1;
+/// The longest payload either way: room for the largest rules document.
+pub(super) const PAYLOAD_BYTES_MAX: usize = 64 * 1024 * 1024;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Call<'a> {
+    /// Asks whether the server can settle.
+    Hello,
+    /// Followed, to the end of the payload, by the [`Entry`]s of a batch.
+    Settle {
+        /// On the server's wall clock. A batch that a frozen server or network held back beyond it
+        /// has been answered by `on_failure`, and must not be charged to a later window.
+        not_after: Option<Timestamp>,
+    },
+    Beat {
+        node: NodeId,
+        post: Option<&'a [u8]>,
+        /// The revision of the document that the client has.
+        revision: u64,
+        /// The topics that it reads, each followed by a line feed.
+        topics: &'a str,
+    },
+    Swap {
+        seen: u64,
+        text: &'a str,
+    },
+}
+
+/// One line of a batch.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Entry<'a> {
+    pub(super) starts_request: bool,
+    pub(super) rule: &'a str,
+    #[serde(borrow)]
+    pub(super) key: Key<'a>,
+    pub(super) charge: Charge,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Reply {
+    pub(super) server: NodeId,
+    /// The time on the server's wall clock.
+    pub(super) time: Timestamp,
+    pub(super) body: Result<Body, Failure>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Body {
+    Ready,
+    Settled(Vec<Result<Verdicts, Failure>>),
+    News {
+        /// Every node on the server's store.
+        nodes: Vec<NodeId>,
+        posts: Vec<u8>,
+        /// Its revision and text, if the client has another.
+        document: Option<(u64, String)>,
+    },
+    Swapped(bool),
+}
+
+/// A payload that starts with `value`.
+pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+    append(vec![VERSION], value)
+}
+
+pub(super) fn append(payload: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
+    postcard::to_extend(value, payload).expect("calls and replies are plain data")
+}
+
+/// The value at the start of a payload, and what follows it.
+pub(super) fn decode<'a, T: Deserialize<'a>>(payload: &'a [u8]) -> Result<(T, &'a [u8]), String> {
+    match payload.split_first() {
+        Some((&VERSION, rest)) => take(rest),
+        Some((other, _)) => {
+            Err(format!("the peer speaks store protocol {other}, and this build {VERSION}"))
+        }
+        None => Err("the store payload is empty".into()),
+    }
+}
+
+pub(super) fn take<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), String> {
+    postcard::take_from_bytes(bytes).map_err(|cause| format!("malformed store payload: {cause}"))
+}
