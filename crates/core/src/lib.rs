@@ -6,6 +6,7 @@
 //! which drives all this.
 
 pub mod algorithm;
+pub mod changelog;
 mod charge;
 mod emergency;
 mod error;
@@ -16,6 +17,7 @@ pub mod protect;
 mod quota;
 mod rate;
 pub mod rules;
+mod secret;
 pub mod store;
 mod time;
 mod window;
@@ -29,5 +31,6 @@ pub use quota::{
     Concurrency, Family, FixedWindow, LeakyBucket, Quota, SlidingWindow, TokenBucket, WarmUp,
 };
 pub use rate::{Rate, TOKENS_MAX};
+pub use secret::{Digest, FleetSecret};
 pub use time::{Micros, Timestamp};
 pub use window::{Span, Window, Zone};

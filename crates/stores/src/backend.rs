@@ -7,12 +7,36 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use sluicegate_core::Key;
+use serde::{Deserialize, Serialize};
+use sluicegate_core::changelog::{LogCall, LogReply};
 use sluicegate_core::store::{BucketCharge, Failure, Shard, StoreRequest, Verdicts};
+use sluicegate_core::{Digest, Key};
 
 /// A store refuses a batch that reaches it later than this, or than the store's timeout if that is
 /// longer. The driver drops the call then.
 pub const CALL_TIMEOUT: Duration = sluicegate_core::store::CALL_TIMEOUT.to_duration();
+
+/// The longest that a call may take which can carry a document or a table of some megabytes.
+#[cfg(feature = "network")]
+pub(crate) const DOCUMENT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Gives up on a call that can carry a document.
+#[cfg(feature = "network")]
+pub(crate) async fn within_document_timeout<T>(
+    call: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let result = tokio::time::timeout(DOCUMENT_TIMEOUT, call).await;
+    result.unwrap_or_else(|_| Err(Failure::no_answer(DOCUMENT_TIMEOUT)))
+}
+
+/// How keys are [sealed](sluicegate_core::store::seal) for the store that holds the buckets in the end.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Sealing {
+    /// For a memory store, which hashes keys with this secret.
+    Memory(Vec<u8>),
+    /// For a Redis, by the fleet secret that has this fingerprint.
+    Redis(Digest),
+}
 
 /// Takes the answer to the request at a position in a batch.
 pub type Answer<'a> = &'a (dyn Fn(usize, Result<Verdicts, Failure>) + Sync);
@@ -49,6 +73,9 @@ pub trait Backend: Send + Sync {
     /// after a restart of this node; `None` if that cannot be known yet.
     fn seal(&self, bucket: &BucketCharge) -> Option<Key<'static>>;
 
+    /// How this node's own clients must seal keys; `None` if that cannot be known yet.
+    fn sealing(&self) -> Option<Sealing>;
+
     /// Applies each request, in order, in one round trip to each server involved, and calls `answer`
     /// once for each as soon as it can. Batches reach a server in the order that they are first polled.
     fn apply<'a>(&'a self, batch: &'a [StoreRequest], answer: Answer<'a>) -> BoxFuture<'a, ()>;
@@ -62,4 +89,7 @@ pub trait Backend: Send + Sync {
     /// Stores `text` if the revision is still `seen`, and says whether it was. Either way the
     /// membership then has the store's latest document. It gives up by itself after some seconds.
     fn swap_document(&self, seen: u64, text: String) -> BoxFuture<'_, Result<bool, Failure>>;
+
+    /// Carries out one call to the store's logs. It gives up by itself after some seconds.
+    fn call_logs(&self, call: LogCall) -> BoxFuture<'_, Result<LogReply, Failure>>;
 }

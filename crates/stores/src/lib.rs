@@ -3,6 +3,8 @@
 
 mod backend;
 #[cfg(feature = "network")]
+mod bucket;
+#[cfg(feature = "network")]
 mod dial;
 mod options;
 #[cfg(feature = "redis")]
@@ -17,13 +19,16 @@ use std::sync::Arc;
 use sluicegate_core::Error;
 use sluicegate_core::membership::Membership;
 
-pub use self::backend::{Answer, Backend, CALL_TIMEOUT, Condition};
+pub use self::backend::{Answer, Backend, CALL_TIMEOUT, Condition, Sealing};
 pub use self::options::StoreOptions;
 
 /// The client of the store that `options` name, which keeps `membership` current. It connects when it
 /// is first used.
 #[cfg_attr(not(feature = "network"), expect(unused_variables))]
-pub fn open(options: &StoreOptions, membership: &Arc<Membership>) -> Result<Arc<dyn Backend>, Error> {
+pub fn open(
+    options: &StoreOptions,
+    membership: &Arc<Membership>,
+) -> Result<Arc<dyn Backend>, Error> {
     let scheme = options.url.split_once("://").map_or("", |(scheme, _)| scheme);
     let feature = match scheme.to_ascii_lowercase() {
         scheme if scheme.starts_with("redis") => "redis",

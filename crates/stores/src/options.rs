@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use sluicegate_core::FleetSecret;
+
 /// Where usage is kept. A `&str` converts to the defaults for that address.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -25,6 +27,9 @@ pub struct StoreOptions {
     /// A token server's token, unless the address has one. Resets and changes to the rules need its
     /// admin token.
     pub token: Option<String>,
+    /// Keys the digests that name buckets in Redis. The limiter sets it to its own.
+    #[doc(hidden)]
+    pub fleet_secret: FleetSecret,
 }
 
 impl StoreOptions {
@@ -51,6 +56,7 @@ impl From<&str> for StoreOptions {
             key_prefix: "sg".to_owned(),
             ca_file: None,
             token: None,
+            fleet_secret: FleetSecret::default(),
         }
     }
 }

@@ -10,8 +10,8 @@ use tokio::task::JoinSet;
 use super::address::{Address, Form};
 use super::link::{Script, Session};
 use super::topology::Topology;
-use sluicegate_core::store::Failure;
 use crate::dial::Dialer;
+use sluicegate_core::store::{Failure, FailureKind, Shard};
 
 /// A slot that moves while a call follows it takes a MOVED and an ASK, each with a NOSCRIPT.
 const SENDS_MAX: usize = 6;
@@ -56,6 +56,11 @@ impl Client {
 
     pub(super) fn is_cluster(&self) -> bool {
         self.address.form == Form::Cluster
+    }
+
+    /// The shard that has a slot, as far as is known by now. It may be asked outside a runtime.
+    pub(super) fn shard_of(&self, slot: u16) -> Shard {
+        self.topology.get().map_or(Shard::default(), |(topology, _)| topology.shard_of(slot))
     }
 
     fn topology(&self) -> &Topology {
@@ -110,7 +115,12 @@ impl Client {
                         session.close(&cause);
                     }
                     let cause = format!("{}: {cause}", link.host);
-                    let failure = Failure { cause, may_be_charged: !REFUSALS.contains(&code) };
+                    let kind = match code {
+                        "OOM" => FailureKind::Full,
+                        _ if REFUSALS.contains(&code) => FailureKind::Uncharged,
+                        _ => FailureKind::Unknown,
+                    };
+                    let failure = Failure { cause, kind };
                     return Err(Refusal { failure, is_migrating: code == "TRYAGAIN" });
                 }
             }

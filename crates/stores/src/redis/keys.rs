@@ -1,23 +1,20 @@
-//! The names of keys: `PREFIX:1:{TAG}DIGEST` for a bucket, and two under `PREFIX:1:{board}`.
+//! The names of keys: `PREFIX:1:{TAG}DIGEST` for a bucket, and a few under `PREFIX:1:{board}`.
 //!
-//! The 1 is the version of this layout. The digest stands for rule, family and key, so no caller's
-//! text reaches Redis, as a hash tag or at all, and every name is as short as any other. The tag comes
-//! from the key alone: rules that count by the same attributes meet in one slot, and so in one call.
+//! The 1 is the version of this layout. [`Bucket`] explains tag and digest.
 
 use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use sha2::{Digest, Sha256};
+use sluicegate_core::store::{BucketCharge, ONCE};
+use sluicegate_core::{Error, FleetSecret};
+use smallvec::SmallVec;
 
-use sluicegate_core::Error;
-use sluicegate_core::store::BucketCharge;
+pub(super) use crate::bucket::Bucket;
+use crate::bucket::{TAGS, crc16};
 
 pub(super) const SLOTS: u16 = 16384;
-/// Enough to load a few dozen primaries evenly, and few enough that a batch has several requests for
-/// each, which then share a script call.
-const TAGS: u16 = 64;
-const BOARD_TAG: &str = "board";
+const FLEET_TAG: &str = "board";
 const PREFIX_BYTES_MAX: usize = 128;
 
 /// A tag and its slot in each of [`TAGS`] equal ranges of slots.
@@ -34,29 +31,10 @@ static SPREAD: LazyLock<Vec<([u8; 3], u16)>> = LazyLock::new(|| {
 });
 
 fn slot_of(tag: &[u8]) -> u16 {
-    crc16::State::<crc16::XMODEM>::calculate(tag) % SLOTS
-}
-
-/// A bucket's identity.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Bucket {
-    tag: u8,
-    /// 120 bits, too many to find a key that shares another's bucket.
-    digest: [u8; 15],
+    crc16(tag) % SLOTS
 }
 
 impl Bucket {
-    pub(super) fn of(line: &BucketCharge) -> Self {
-        let (rule, key) = (line.bucket.as_str(), line.key.as_bytes());
-        let digest = Sha256::new()
-            .chain_update([line.charge.quota.family() as u8])
-            .chain_update((rule.len() as u32).to_le_bytes())
-            .chain_update(rule)
-            .chain_update(key)
-            .finalize();
-        Self { tag: (slot_of(key) % TAGS) as u8, digest: std::array::from_fn(|at| digest[at]) }
-    }
-
     pub(super) fn slot(self) -> u16 {
         SPREAD[usize::from(self.tag)].1
     }
@@ -64,18 +42,19 @@ impl Bucket {
 
 pub(super) struct Keys {
     pub(super) prefix: String,
+    pub(super) secret: FleetSecret,
     /// Everything up to the tag.
     start: String,
 }
 
 impl Keys {
-    pub(super) fn new(prefix: &str) -> Result<Self, Error> {
+    pub(super) fn new(prefix: &str, secret: FleetSecret) -> Result<Self, Error> {
         if prefix.len() > PREFIX_BYTES_MAX || prefix.contains(['{', '}']) {
             return Err(Error::Store(format!(
                 "the key prefix may have at most {PREFIX_BYTES_MAX} bytes, and no `{{` or `}}`"
             )));
         }
-        Ok(Self { prefix: prefix.to_owned(), start: format!("{prefix}:1:{{") })
+        Ok(Self { prefix: prefix.to_owned(), secret, start: format!("{prefix}:1:{{") })
     }
 
     /// Replaces `name` with the bucket's.
@@ -86,25 +65,46 @@ impl Keys {
         BASE64_URL_SAFE_NO_PAD.encode_string(bucket.digest, name);
     }
 
-    /// The slot and names of the posts and the document.
-    pub(super) fn board(&self) -> (u16, [String; 2]) {
-        let name = |name| format!("{}{BOARD_TAG}}}{name}", self.start);
-        (slot_of(BOARD_TAG.as_bytes()), ["posts", "document"].map(name))
+    /// The bucket of each charge of a request. A [`ONCE`] bucket takes the tag of the first other one.
+    pub(super) fn buckets(&self, request: &[BucketCharge]) -> SmallVec<[Bucket; 2]> {
+        let mut buckets: SmallVec<[Bucket; 2]> =
+            request.iter().map(|charge| Bucket::of(charge, &self.secret)).collect();
+        let is_once = |charge: &BucketCharge| charge.bucket.as_str() == ONCE;
+        if let Some(other) = request.iter().position(|charge| !is_once(charge)) {
+            for once in (0..request.len()).filter(|&at| is_once(&request[at])) {
+                buckets[once].tag = buckets[other].tag;
+            }
+        }
+        buckets
+    }
+
+    /// The slot of the keys that belong to the whole fleet.
+    pub(super) fn fleet_slot() -> u16 {
+        slot_of(FLEET_TAG.as_bytes())
+    }
+
+    /// The name of a key that belongs to the whole fleet.
+    pub(super) fn fleet_key(&self, name: &str) -> String {
+        format!("{}{FLEET_TAG}}}{name}", self.start)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use sluicegate_core::{Charge, Key, Op, Quota};
+    use sluicegate_core::{Charge, Key, Op, Quota, RuleName};
 
     use super::*;
-    use sluicegate_core::RuleName;
 
     fn name(rule: &str, key: &str) -> String {
         let charge = Charge::new(Quota::Unlimited, 1, Op::Take);
-        let line = BucketCharge::new(RuleName::new(rule), Key::of(key.as_bytes()), charge);
+        let line = BucketCharge {
+            bucket: RuleName::new(rule),
+            key: Key::of(key.as_bytes()).into_owned(),
+            charge,
+        };
         let mut name = String::new();
-        Keys::new("sg").unwrap().name(Bucket::of(&line), &mut name);
+        let keys = Keys::new("sg", FleetSecret::default()).unwrap();
+        keys.name(keys.buckets(&[line])[0], &mut name);
         name
     }
 
@@ -126,6 +126,6 @@ mod tests {
 
     #[test]
     fn a_prefix_cannot_bring_a_hash_tag() {
-        assert!(Keys::new("{shop}").is_err());
+        assert!(Keys::new("{shop}", FleetSecret::default()).is_err());
     }
 }

@@ -12,11 +12,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::activity::IoActivity;
 use super::address::{Host, Login};
-use super::pulse::Pulse;
-use super::{board, wire};
-use crate::backend::{Failure, CALL_TIMEOUT};
+use super::{heartbeat, wire};
+use crate::backend::CALL_TIMEOUT;
 use crate::dial::Dialer;
+use sluicegate_core::store::Failure;
 
 /// A server that has not answered for this long is down. The driver waits a little longer.
 const SILENCE: Duration = CALL_TIMEOUT.saturating_sub(Duration::from_millis(100));
@@ -60,7 +61,7 @@ enum State {
 pub(super) struct Session {
     host: Host,
     connection: MultiplexedConnection,
-    pulse: Pulse,
+    activity: IoActivity,
     /// The server's time as last heard, and when that was.
     clock: Mutex<(Timestamp, Instant)>,
     /// Why the connection is to be closed.
@@ -99,11 +100,11 @@ impl Session {
     ) -> Result<T, Failure> {
         let mut reply = pin!(reply);
         loop {
-            let pulse = self.pulse.count();
+            let activity = self.activity.count();
             let cause = match timeout(SILENCE, &mut reply).await {
                 Ok(Ok(reply)) => return Ok(reply),
                 Ok(Err(cause)) => cause.to_string(),
-                Err(_) if self.pulse.count() != pulse => continue,
+                Err(_) if self.activity.count() != activity => continue,
                 Err(_) => SILENT.to_owned(),
             };
             self.close(&cause);
@@ -116,7 +117,7 @@ impl Session {
     async fn prepare(&self, has_warned: &mut bool) -> Result<(), Failure> {
         let mut commands = pipe();
         commands.cmd("TIME").cmd("INFO").arg("memory");
-        for script in [&wire::SETTLE, &board::BEAT] {
+        for script in [&wire::SETTLE, &heartbeat::HEARTBEAT] {
             commands.cmd("SCRIPT").arg("LOAD").arg(script.text);
         }
         let mut replies = self.call_all(&commands).await?.into_iter();
@@ -202,8 +203,8 @@ async fn serve(
     has_warned: &mut bool,
 ) -> Result<(), String> {
     for login in &access.logins {
-        let pulse = Pulse::default();
-        let stream = pulse.watch(in_time(access.dialer.dial(&host.name, host.port)).await?);
+        let activity = IoActivity::default();
+        let stream = activity.watch(in_time(access.dialer.dial(&host.name, host.port)).await?);
         let (settings, config) =
             (login.settings(), AsyncConnectionConfig::new().set_response_timeout(None));
         let (connection, carry) =
@@ -211,7 +212,7 @@ async fn serve(
         let session = Arc::new(Session {
             host: host.clone(),
             connection,
-            pulse,
+            activity,
             clock: Mutex::new((jiff::Timestamp::now().into(), Instant::now())),
             fault: watch::Sender::new(None),
         });

@@ -4,12 +4,13 @@
 //! `settle.lua`. The [`Client`] takes a call to the primary that the [`topology`] names, over that
 //! server's one [`link`].
 
+mod activity;
 mod address;
-mod board;
 mod client;
+mod heartbeat;
 mod keys;
 mod link;
-mod pulse;
+mod logs;
 mod settlement;
 #[cfg(test)]
 mod tests;
@@ -21,29 +22,36 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use redis::Value;
-use sluicegate_core::Verdict;
+use redis::{Cmd, FromRedisValue, Value};
+use sluicegate_core::changelog::{LogCall, LogReply};
+use sluicegate_core::membership::Membership;
+use sluicegate_core::store::{BucketCharge, Failure, Shard, StoreRequest};
+use sluicegate_core::{Error, Key, Verdict};
 
 use self::address::Address;
 use self::client::{Client, Refusal};
-use self::keys::Keys;
+use self::keys::{Bucket, Keys};
+use self::link::Script;
 use self::settlement::{Part, Settlement};
 use self::wire::Arguments;
-use super::backend::{Answer, Backend, Beat, Failure, News, Request};
-use super::dial::Dialer;
-use sluicegate_core::Error;
-use crate::StoreOptions;
+use crate::backend::{Answer, Backend, Condition, Sealing, within_document_timeout};
+use crate::dial::Dialer;
+use crate::{StoreOptions, reports};
 
 /// A call takes no further request once it has this many lines, which hold Redis for about 0.5 ms.
 const CALL_LINES: usize = 128;
 const NOT_UNDERSTOOD: &str = "Redis's reply is not understood";
 
-pub(super) fn open(options: &StoreOptions) -> Result<Arc<dyn Backend>, Error> {
+pub(super) fn open(
+    options: &StoreOptions,
+    membership: &Arc<Membership>,
+) -> Result<Arc<dyn Backend>, Error> {
     let address = Address::parse(&options.url)
         .map_err(|cause| Error::Store(format!("the Redis address is not valid: {cause}")))?;
     let dialer = Dialer::new(address.tls, options.ca_file.as_deref())?;
     Ok(Arc::new(Redis {
-        keys: Keys::new(&options.key_prefix)?,
+        keys: Keys::new(&options.key_prefix, options.fleet_secret)?,
+        membership: Arc::clone(membership),
         client: Client::new(address, dialer),
     }))
 }
@@ -51,6 +59,7 @@ pub(super) fn open(options: &StoreOptions) -> Result<Arc<dyn Backend>, Error> {
 struct Redis {
     keys: Keys,
     client: Client,
+    membership: Arc<Membership>,
 }
 
 /// Parts for one slot that share a script call.
@@ -81,10 +90,16 @@ fn gather(due: &mut Vec<Part>, settlements: &[Settlement<'_>]) -> Vec<Call> {
 }
 
 impl Redis {
-    async fn settle_batch(&self, batch: &[Request], answer: Answer<'_>) {
+    async fn settle_batch(&self, batch: &[StoreRequest], answer: Answer<'_>) {
         let mut due = Vec::with_capacity(batch.len());
         let start = |(request, lines): (usize, _)| {
-            Settlement::start(request, Vec::as_slice(lines), self.client.is_cluster(), &mut due)
+            Settlement::start(
+                request,
+                StoreRequest::as_slice(lines),
+                &self.keys,
+                self.client.is_cluster(),
+                &mut due,
+            )
         };
         let mut settlements: Vec<_> = batch.iter().enumerate().map(start).collect();
         let mut calls = FuturesUnordered::new();
@@ -135,6 +150,17 @@ impl Redis {
         }
         Err(Failure::uncharged("Redis's clock keeps jumping").into())
     }
+
+    /// Runs a script on the keys that belong to the whole fleet.
+    async fn ask<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        write: impl Fn(&mut Cmd),
+    ) -> Result<T, Failure> {
+        let reply = self.client.run(script, Keys::fleet_slot(), |command, _| write(command)).await;
+        let (reply, _) = reply.map_err(|refusal| refusal.failure)?;
+        T::from_redis_value(reply).map_err(|_| Failure::unknown(NOT_UNDERSTOOD))
+    }
 }
 
 impl Backend for Redis {
@@ -142,15 +168,50 @@ impl Backend for Redis {
         format!("{} (key prefix {})", self.client.address, self.keys.prefix)
     }
 
-    fn settle<'a>(&'a self, batch: &'a [Request], answer: Answer<'a>) -> BoxFuture<'a, ()> {
+    fn condition(&self) -> Condition {
+        Condition {
+            is_sharded: self.client.is_cluster(),
+            pipelines_heartbeats: !self.client.is_cluster(),
+            heartbeat_shard: self.client.shard_of(Keys::fleet_slot()),
+            ..Condition::default()
+        }
+    }
+
+    fn shard_of(&self, bucket: &BucketCharge) -> Shard {
+        if !self.client.is_cluster() {
+            return Shard::default();
+        }
+        self.client.shard_of(Bucket::of(bucket, &self.keys.secret).slot())
+    }
+
+    fn seal(&self, bucket: &BucketCharge) -> Option<Key<'static>> {
+        Some(Bucket::seal(bucket, &self.keys.secret))
+    }
+
+    fn sealing(&self) -> Option<Sealing> {
+        Some(Sealing::Redis(self.keys.secret.fingerprint()))
+    }
+
+    fn apply<'a>(&'a self, batch: &'a [StoreRequest], answer: Answer<'a>) -> BoxFuture<'a, ()> {
         self.settle_batch(batch, answer).boxed()
     }
 
-    fn beat(&self, beat: Beat) -> BoxFuture<'_, Result<News, Failure>> {
-        self.post(beat).boxed()
+    fn heartbeat(&self) -> BoxFuture<'_, Result<(), Failure>> {
+        self.report(Some(reports::encode(self.membership.outgoing()))).boxed()
+    }
+
+    fn leave(&self) -> BoxFuture<'_, ()> {
+        // If this fails, the report runs out by itself.
+        self.report(reports::last_report(&self.membership)).map(drop).boxed()
     }
 
     fn swap_document(&self, seen: u64, text: String) -> BoxFuture<'_, Result<bool, Failure>> {
-        self.swap(seen, text).boxed()
+        Box::pin(async move {
+            reports::follow_swap(self, &self.membership, seen, &text, self.swap(seen, &text)).await
+        })
+    }
+
+    fn call_logs(&self, call: LogCall) -> BoxFuture<'_, Result<LogReply, Failure>> {
+        Box::pin(async move { within_document_timeout(self.answer_logs(&call)).await })
     }
 }

@@ -8,9 +8,8 @@
 use sluicegate_core::{Charge, Fit, Key, Op, Verdict};
 use smallvec::SmallVec;
 
-use super::keys::Bucket;
-use crate::backend::{Failure, Verdicts};
-use sluicegate_core::store::BucketCharge;
+use super::keys::{Bucket, Keys};
+use sluicegate_core::store::{BucketCharge, Failure, FailureKind, Verdicts};
 
 /// What to do to the line at a position in its request.
 type Step = (usize, Op);
@@ -50,6 +49,7 @@ impl<'a> Settlement<'a> {
     pub(super) fn start(
         request: usize,
         lines: &'a [BucketCharge],
+        keys: &Keys,
         is_cluster: bool,
         due: &mut Vec<Part>,
     ) -> Self {
@@ -57,7 +57,7 @@ impl<'a> Settlement<'a> {
             request,
             lines,
             is_cluster,
-            buckets: lines.iter().map(Bucket::of).collect(),
+            buckets: keys.buckets(lines),
             verdicts: lines.iter().map(|_| Verdict::of(Fit::NOW)).collect(),
             awaited: 0,
             deferred: Steps::new(),
@@ -145,7 +145,7 @@ impl<'a> Settlement<'a> {
     pub(super) fn fail(&mut self, failure: &Failure) {
         self.awaited -= 1;
         if !self.is_undoing {
-            self.has_changed |= failure.may_be_charged;
+            self.has_changed |= failure.kind == FailureKind::Unknown;
             self.failure = Some(failure.clone());
         }
     }
@@ -163,7 +163,8 @@ impl<'a> Settlement<'a> {
             return None;
         }
         Some(match self.failure.take() {
-            Some(failure) => Err(Failure { may_be_charged: self.has_changed, ..failure }),
+            Some(failure) if self.has_changed => Err(Failure::unknown(failure.cause)),
+            Some(failure) => Err(failure),
             None => Ok(std::mem::take(&mut self.verdicts)),
         })
     }

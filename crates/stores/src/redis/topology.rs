@@ -13,8 +13,8 @@ use tokio::time::{sleep, timeout};
 use super::address::{Address, Form, Host, Login};
 use super::keys::SLOTS;
 use super::link::{Access, Link};
-use sluicegate_core::store::Failure;
 use crate::dial::Dialer;
+use sluicegate_core::store::{Failure, Shard};
 
 /// A demoted primary may go on accepting writes, so the layout is read again even when all is well.
 const ASK_EVERY: Duration = Duration::from_millis(500);
@@ -83,6 +83,19 @@ impl Topology {
         match layout.ranges.range(..=slot).next_back() {
             Some((_, (last, primary))) if slot <= *last => Ok(self.link(primary)),
             _ => Err(Failure::uncharged(format_args!("no server in the cluster has slot {slot}"))),
+        }
+    }
+
+    /// A shard is named by its lowest slot, which a failover does not change.
+    pub(super) fn shard_of(&self, slot: u16) -> Shard {
+        let Some(Ok(layout)) = &*self.layout.borrow() else { return Shard::default() };
+        match layout.ranges.range(..=slot).next_back() {
+            Some((_, (last, primary))) if slot <= *last => {
+                let lowest = layout.ranges.iter().find(|(_, (_, other))| other == primary);
+                Shard(lowest.map_or(0, |(&first, _)| first))
+            }
+            // Slots that no server has are named by the first of them.
+            before => Shard(before.map_or(0, |(_, (last, _))| last + 1)),
         }
     }
 

@@ -108,12 +108,12 @@ fn number(double: &[u8; 8]) -> u64 {
 fn op_fields(op: Op) -> (u8, [u64; 2], HoldId) {
     let timed = |code, time| (code, [time, 0], HoldId([0; 16]));
     match op {
-        Op::Take => timed(1, 0),
+        Op::Take | Op::Queue { .. } => timed(1, 0),
         Op::Hold(id) => (2, [0, 0], id),
         Op::Borrow { max_wait } => timed(3, max_wait.0),
         Op::Peek => timed(4, 0),
-        Op::Force => timed(5, 0),
-        Op::Lease { ttl } => timed(6, ttl.0),
+        Op::Force | Op::Backdate { .. } => timed(5, 0),
+        Op::Lease(renewal) => timed(6, renewal.ttl().0),
         Op::Refund => timed(7, 0),
         Op::Undo { at } => timed(8, at.0),
         // The script writes this date as a signed integer.
@@ -156,6 +156,6 @@ fn verdict([fit, doubles @ ..]: &[u8; VERDICT_BYTES]) -> Verdict {
         },
         level: Level { remaining, reset: Micros(reset) },
         at: Timestamp(at),
-        grant: Grant { tokens: lent, ttl: Micros(ttl) },
+        grant: Grant { tokens: lent, ttl: Micros(ttl), carries: false },
     }
 }

@@ -6,9 +6,9 @@ use std::{fmt, io};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use sluicegate_core::Error;
-use crate::dial::{Dialer, Stream};
 use crate::StoreOptions;
+use crate::dial::{Dialer, Stream};
+use sluicegate_core::Error;
 
 /// Where `sluicegate serve` speaks RESP unless it is told otherwise.
 const DEFAULT_PORT: u16 = 7401;

@@ -12,9 +12,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::address::Endpoint;
 use super::wire::PAYLOAD_BYTES_MAX;
-use sluicegate_core::store::Failure;
 use crate::dial::Stream;
-use crate::trip::no_answer;
+use sluicegate_core::store::Failure;
 
 /// The longest line of a reply, which is an error's text.
 const LINE_BYTES_MAX: usize = 4096;
@@ -58,7 +57,9 @@ impl Link {
 async fn run(settings: Settings, mut calls: Calls) {
     while let Some(first) = calls.recv().await {
         let opened = timeout(settings.patience, open(&settings)).await;
-        match opened.unwrap_or_else(|_| Err(io::Error::other(no_answer(settings.patience)))) {
+        match opened
+            .unwrap_or_else(|_| Err(io::Error::other(Failure::no_answer(settings.patience).cause)))
+        {
             Ok(stream) => {
                 let mut pipeline = Pipeline::default();
                 pipeline.push(first);
@@ -147,7 +148,7 @@ impl Pipeline {
                     call.map(|call| self.push(call)).ok_or_else(closed)
                 }
                 () = sleep_until(heard_at + patience), if !self.waiters.is_empty() => {
-                    Err(io::Error::other(no_answer(patience)))
+                    Err(io::Error::other(Failure::no_answer(patience).cause))
                 }
             };
             if let Err(cause) = step {

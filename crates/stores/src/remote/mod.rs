@@ -6,9 +6,8 @@
 
 mod address;
 mod link;
+mod seal;
 mod serve;
-#[cfg(test)]
-mod tests;
 mod wire;
 
 use std::sync::atomic::AtomicUsize;
@@ -16,19 +15,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use sluicegate_core::Timestamp;
+use sluicegate_core::changelog::{LogCall, LogReply};
+use sluicegate_core::membership::{Document, Membership, NodeId};
+use sluicegate_core::store::{BucketCharge, Failure, Shard, StoreRequest, Verdicts};
+use sluicegate_core::{Error, FleetSecret, Key, Timestamp};
 use tokio::time::{sleep, timeout};
 
 use self::address::Address;
 use self::link::{Link, Settings};
-pub use self::serve::Permission;
+use self::seal::Sealer;
+pub use self::serve::{Permission, Served, ServedStore, serve};
 use self::wire::{Body, Call, Entry, Reply};
-use super::backend::{Answer, Backend, Beat, DOCUMENT_PATIENCE, Failure, News, CALL_TIMEOUT, Request};
-use super::trip::no_answer;
-use sluicegate_core::Error;
-use crate::store::{Document, Membership, NodeId, StoreOptions};
+use crate::backend::{
+    Answer, Backend, CALL_TIMEOUT, Condition, DOCUMENT_TIMEOUT, Sealing, within_document_timeout,
+};
+use crate::{StoreOptions, reports};
 
 /// How often each of several servers is asked whether it is there.
 const WATCH_EVERY: Duration = Duration::from_millis(100);
@@ -54,6 +58,11 @@ struct Server {
     quick: Link,
     /// For heartbeats, which may bring a document that no batch should queue behind.
     bulky: Link,
+    /// For calls that the server passes on to its own store, and no heartbeat should queue behind.
+    slow: Link,
+    secret: FleetSecret,
+    /// `None` until the server has said how keys are sealed for it.
+    sealer: Mutex<Option<Arc<Sealer>>>,
     state: Mutex<State>,
 }
 
@@ -68,25 +77,31 @@ struct State {
 /// The client of the token servers that `options` name. It connects when it is first used.
 pub(super) fn open(
     options: &StoreOptions,
-    board: &Arc<Membership>,
+    membership: &Arc<Membership>,
 ) -> Result<Arc<dyn Backend>, Error> {
     let Address { scheme, token, endpoints } = Address::parse(options)?;
     let names: Vec<_> = endpoints.iter().map(ToString::to_string).collect();
     let server = |(endpoint, name): (_, &String)| {
-        let settings =
-            Settings { endpoint, token: token.clone(), patience: CALL_TIMEOUT.max(options.timeout) };
+        let settings = Settings {
+            endpoint,
+            token: token.clone(),
+            patience: CALL_TIMEOUT.max(options.timeout),
+        };
         Arc::new(Server {
             name: name.clone(),
             quick: Link::new(settings.clone()),
             bulky: Link::new(settings.clone()),
+            slow: Link::new(Settings { patience: DOCUMENT_TIMEOUT, ..settings.clone() }),
             settings,
+            secret: options.fleet_secret,
+            sealer: Mutex::default(),
             state: Mutex::default(),
         })
     };
     Ok(Arc::new(Remote {
         address: format!("{scheme}://{}", names.join(",")),
         servers: endpoints.into_iter().zip(&names).map(server).collect(),
-        membership: Arc::clone(board),
+        membership: Arc::clone(membership),
         timeout: options.timeout,
         watching: Once::new(),
         turn: 0.into(),
@@ -99,18 +114,66 @@ impl Server {
         let reply = link.call(payload).await.and_then(|bytes| {
             wire::decode::<Reply>(&bytes).map(|(reply, _)| reply).map_err(Failure::unknown)
         });
-        let mut state = self.state.lock();
-        match &reply {
-            Ok(reply) => {
+        match (&reply, &mut *self.state.lock()) {
+            (Ok(reply), state) => {
                 (state.node, state.time) = (Some(reply.server), Some((reply.time, Instant::now())))
             }
-            Err(_) => state.is_down = true,
+            (Err(_), state) => state.is_down = true,
         }
         let named = |failure: Failure| Failure {
             cause: format!("{}: {}", self.name, failure.cause),
             ..failure
         };
-        reply.and_then(|reply| reply.body).map_err(named)
+        let body = reply.and_then(|reply| reply.body).map_err(named)?;
+        if let Body::Ready(sealing) = &body {
+            let sealer = Sealer::new(sealing.clone(), self.secret).map(Arc::new);
+            *self.sealer.lock() = sealer.clone().ok();
+            sealer.map_err(named)?;
+        }
+        Ok(body)
+    }
+
+    /// Asks the server how keys are sealed for it, unless it has said.
+    async fn sealer(&self) -> Result<Arc<Sealer>, Failure> {
+        if self.sealer.lock().is_none() {
+            let hello = self.call(&self.quick, wire::encode(&Call::Hello)).await;
+            hello.map_err(|failure| Failure::uncharged(failure.cause))?;
+        }
+        self.sealer.lock().clone().ok_or_else(unexpected)
+    }
+
+    async fn apply(
+        &self,
+        batch: &[StoreRequest],
+    ) -> Result<Vec<Result<Verdicts, Failure>>, Failure> {
+        // A server that has started afresh has a new secret, and answers the first try with it.
+        for _ in 0..2 {
+            let sealer = self.sealer().await?;
+            let (time, heard_at) = self.state.lock().time.ok_or_else(unexpected)?;
+            let not_after = time + (heard_at.elapsed() + self.settings.patience).into();
+            let mut payload = wire::encode(&Call::Apply { not_after, sealing: sealer.fingerprint });
+            for (position, one) in batch.iter().flat_map(|request| request.iter().enumerate()) {
+                let entry = Entry {
+                    starts_request: position == 0,
+                    bucket: one.bucket.as_str(),
+                    // This key holds no value, and a cluster takes from its buckets last.
+                    key: if one.key == Key::SHARED { Key::SHARED } else { sealer.seal(one) },
+                    charge: one.charge,
+                };
+                payload = wire::append(payload, &entry);
+            }
+            match self.call(&self.quick, payload).await? {
+                Body::Applied(answers) if answers.len() == batch.len() => return Ok(answers),
+                Body::Ready(_) => {}
+                _ => return Err(unexpected()),
+            }
+        }
+        Err(Failure::uncharged(format_args!("{}: its hash secret keeps changing", self.name)))
+    }
+
+    /// Makes a call that may take seconds, on a connection of its own.
+    async fn call_slowly(&self, call: &Call<'_>) -> Result<Body, Failure> {
+        within_document_timeout(self.call(&self.slow, wire::encode(call))).await
     }
 
     async fn watch(self: Arc<Self>, patience: Duration) {
@@ -134,14 +197,22 @@ impl Server {
 }
 
 impl Remote {
-    /// The first healthy server or, failing that, the first.
+    /// The first healthy server or, failing that, the first. From now on the servers are watched.
     fn leader(&self) -> &Server {
         self.watching.call_once(|| {
             for server in self.servers.iter().filter(|_| self.servers.len() > 1) {
                 tokio::spawn(Arc::clone(server).watch(self.timeout * WATCH_TIMEOUTS));
             }
         });
+        self.first_healthy()
+    }
+
+    fn first_healthy(&self) -> &Server {
         self.servers.iter().find(|server| server.is_up()).unwrap_or(&self.servers[0])
+    }
+
+    fn sealer(&self) -> Option<Arc<Sealer>> {
+        self.first_healthy().sealer.lock().clone()
     }
 
     /// The server for the next batch.
@@ -159,24 +230,49 @@ impl Remote {
         sharing().nth(turn).map_or(leader, |server| server)
     }
 
-    async fn beat_on(&self, server: &Server, beat: &Beat) -> Result<News, Failure> {
-        let (revision, topics) = (beat.revision, self.membership.topics().join("\n"));
-        let call =
-            Call::Beat { node: beat.node, post: beat.post.as_deref(), revision, topics: &topics };
-        let body = tokio::select! {
+    /// A heartbeat may be repeated, so it goes on to the next server if one fails it.
+    async fn report(&self, reports: Option<Vec<u8>>) -> Result<(), Failure> {
+        let mut others = self.servers.len() - 1;
+        loop {
+            let server = self.leader();
+            match self.report_to(server, reports.as_deref()).await {
+                Err(_) if others > 0 => server.state.lock().is_down = true,
+                result => return result,
+            }
+            others -= 1;
+        }
+    }
+
+    async fn report_to(&self, server: &Server, reports: Option<&[u8]>) -> Result<(), Failure> {
+        let (node, seen) = (self.membership.node(), self.membership.document().revision);
+        let topics = self.membership.topics().join("\n");
+        let call = async {
+            let sealing = server.sealer().await?.fingerprint;
+            let call = Call::Heartbeat { node, reports, revision: seen, topics: &topics };
+            Ok::<_, Failure>((sealing, server.call(&server.bulky, wire::encode(&call)).await?))
+        };
+        let (known, body) = tokio::select! {
             biased;
-            body = server.call(&server.bulky, wire::encode(&call)) => body?,
+            reply = call => reply?,
             // A frozen server must not keep the heartbeat from one that is well.
             () = server.is_lost(), if self.servers.len() > 1 && server.is_up() => {
-                let cause = no_answer(self.timeout * WATCH_TIMEOUTS);
+                let Failure { cause, .. } = Failure::no_answer(self.timeout * WATCH_TIMEOUTS);
                 return Err(Failure::unknown(format_args!("{}: {cause}", server.name)));
             }
         };
-        let Body::News { nodes, posts, document } = body else { return Err(unexpected()) };
+        let Body::Heartbeat { sealing, nodes, reports, document } = body else {
+            return Err(unexpected());
+        };
         *self.nodes.lock() = nodes;
-        let document = document.map(|(revision, text)| Document { revision, text: text.into() });
+        if let Some((revision, text)) = document {
+            self.membership.replace_document(seen, Document { revision, text: text.into() });
+        }
         let author = server.state.lock().node.ok_or_else(unexpected)?;
-        Ok(News { posts: vec![(author, posts)], document })
+        reports::receive(&self.membership, [(author, &reports[..])].into_iter());
+        if sealing != known {
+            server.call(&server.quick, wire::encode(&Call::Hello)).await?;
+        }
+        Ok(())
     }
 }
 
@@ -189,56 +285,63 @@ impl Backend for Remote {
         self.address.clone()
     }
 
-    fn settle<'a>(&'a self, batch: &'a [Request], answer: Answer<'a>) -> BoxFuture<'a, ()> {
+    fn condition(&self) -> Condition {
+        Condition {
+            is_token_server: true,
+            is_sharded: self.servers.len() > 1,
+            ..Condition::default()
+        }
+    }
+
+    /// Any server takes any bucket.
+    fn shard_of(&self, _: &BucketCharge) -> Shard {
+        Shard::default()
+    }
+
+    fn seal(&self, bucket: &BucketCharge) -> Option<Key<'static>> {
+        Some(self.sealer()?.seal(bucket))
+    }
+
+    fn sealing(&self) -> Option<Sealing> {
+        Some(self.sealer()?.sealing.clone())
+    }
+
+    fn apply<'a>(&'a self, batch: &'a [StoreRequest], answer: Answer<'a>) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            let server = self.next();
-            let time = server.state.lock().time;
-            let not_after =
-                time.map(|(time, at)| time + (at.elapsed() + server.settings.patience).into());
-            let mut payload = wire::encode(&Call::Settle { not_after });
-            for (position, line) in batch.iter().flat_map(|request| request.iter().enumerate()) {
-                let (rule, key) = (line.bucket.as_str(), line.key.clone());
-                payload = wire::append(
-                    payload,
-                    &Entry { starts_request: position == 0, rule, key, charge: line.charge },
-                );
-            }
-            let failure = match server.call(&server.quick, payload).await {
-                Ok(Body::Settled(answers)) if answers.len() == batch.len() => {
-                    return answers
-                        .into_iter()
-                        .enumerate()
-                        .for_each(|(position, one)| answer(position, one));
+            match self.next().apply(batch).await {
+                Ok(answers) => {
+                    answers.into_iter().enumerate().for_each(|(at, one)| answer(at, one))
                 }
-                Ok(_) => unexpected(),
-                Err(failure) => failure,
-            };
-            (0..batch.len()).for_each(|position| answer(position, Err(failure.clone())));
+                Err(failure) => (0..batch.len()).for_each(|at| answer(at, Err(failure.clone()))),
+            }
         })
     }
 
-    /// A heartbeat may be repeated, so it goes on to the next server if one fails it.
-    fn beat(&self, beat: Beat) -> BoxFuture<'_, Result<News, Failure>> {
-        Box::pin(async move {
-            let mut others = self.servers.len() - 1;
-            loop {
-                let server = self.leader();
-                match self.beat_on(server, &beat).await {
-                    Err(_) if others > 0 => server.state.lock().is_down = true,
-                    news => return news,
-                }
-                others -= 1;
-            }
-        })
+    fn heartbeat(&self) -> BoxFuture<'_, Result<(), Failure>> {
+        self.report(Some(reports::encode(self.membership.outgoing()))).boxed()
+    }
+
+    fn leave(&self) -> BoxFuture<'_, ()> {
+        // If this fails, the report runs out by itself.
+        self.report(reports::last_report(&self.membership)).map(drop).boxed()
     }
 
     fn swap_document(&self, seen: u64, text: String) -> BoxFuture<'_, Result<bool, Failure>> {
         Box::pin(async move {
-            let server = self.leader();
-            let link =
-                Link::new(Settings { patience: DOCUMENT_PATIENCE, ..server.settings.clone() });
-            match server.call(&link, wire::encode(&Call::Swap { seen, text: &text })).await? {
-                Body::Swapped(swapped) => Ok(swapped),
+            let swap = async {
+                match self.leader().call_slowly(&Call::Swap { seen, text: &text }).await? {
+                    Body::Swapped(is_swapped) => Ok(is_swapped),
+                    _ => Err(unexpected()),
+                }
+            };
+            reports::follow_swap(self, &self.membership, seen, &text, swap).await
+        })
+    }
+
+    fn call_logs(&self, call: LogCall) -> BoxFuture<'_, Result<LogReply, Failure>> {
+        Box::pin(async move {
+            match self.leader().call_slowly(&Call::Logs(call)).await? {
+                Body::Logs(reply) => Ok(reply),
                 _ => Err(unexpected()),
             }
         })

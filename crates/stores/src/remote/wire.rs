@@ -4,28 +4,32 @@
 //! byte and then a value in postcard's encoding.
 
 use serde::{Deserialize, Serialize};
+use sluicegate_core::changelog::{LogCall, LogReply};
+use sluicegate_core::membership::NodeId;
+use sluicegate_core::store::{Failure, Verdicts};
 use sluicegate_core::{Charge, Key, Timestamp};
 
-use crate::backend::{Failure, Verdicts};
-use crate::store::NodeId;
+use crate::backend::Sealing;
 
-pub(super) const VERSION: u8 = 1;
+pub(super) const VERSION: u8 = 2;
 /// The longest payload either way: room for the largest rules document.
 pub(super) const PAYLOAD_BYTES_MAX: usize = 64 * 1024 * 1024;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Call<'a> {
-    /// Asks whether the server can settle.
+    /// Asks whether the server can take batches, and how keys are sealed for it.
     Hello,
     /// Followed, to the end of the payload, by the [`Entry`]s of a batch.
-    Settle {
+    Apply {
         /// On the server's wall clock. A batch that a frozen server or network held back beyond it
         /// has been answered by `on_failure`, and must not be charged to a later window.
-        not_after: Option<Timestamp>,
+        not_after: Timestamp,
+        /// The [fingerprint](Sealing::fingerprint) of what its keys were sealed by.
+        sealing: u64,
     },
-    Beat {
+    Heartbeat {
         node: NodeId,
-        post: Option<&'a [u8]>,
+        reports: Option<&'a [u8]>,
         /// The revision of the document that the client has.
         revision: u64,
         /// The topics that it reads, each followed by a line feed.
@@ -35,19 +39,20 @@ pub(super) enum Call<'a> {
         seen: u64,
         text: &'a str,
     },
+    Logs(LogCall),
 }
 
-/// One line of a batch.
+/// One charge of a batch.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Entry<'a> {
     pub(super) starts_request: bool,
-    pub(super) rule: &'a str,
+    pub(super) bucket: &'a str,
     #[serde(borrow)]
     pub(super) key: Key<'a>,
     pub(super) charge: Charge,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) struct Reply {
     pub(super) server: NodeId,
     /// The time on the server's wall clock.
@@ -55,18 +60,22 @@ pub(super) struct Reply {
     pub(super) body: Result<Body, Failure>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) enum Body {
-    Ready,
-    Settled(Vec<Result<Verdicts, Failure>>),
-    News {
+    /// Also the reply to a batch that was sealed otherwise, of which nothing has been applied.
+    Ready(Sealing),
+    Applied(Vec<Result<Verdicts, Failure>>),
+    Heartbeat {
+        /// The [fingerprint](Sealing::fingerprint) of how keys are sealed for the server by now.
+        sealing: u64,
         /// Every node on the server's store.
         nodes: Vec<NodeId>,
-        posts: Vec<u8>,
+        reports: Vec<u8>,
         /// Its revision and text, if the client has another.
         document: Option<(u64, String)>,
     },
     Swapped(bool),
+    Logs(LogReply),
 }
 
 /// A payload that starts with `value`.

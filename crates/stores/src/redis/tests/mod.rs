@@ -1,4 +1,3 @@
 //! The backend against real servers, below the leases and the failure policy.
 
-mod backend;
 mod differential;

@@ -13,15 +13,15 @@ use crate::dial::Stream;
 
 /// Counts the signs of life from the other end of a stream.
 #[derive(Clone, Default)]
-pub(super) struct Pulse(Arc<AtomicU64>);
+pub(super) struct IoActivity(Arc<AtomicU64>);
 
-impl Pulse {
+impl IoActivity {
     pub(super) fn count(&self) -> u64 {
         self.0.load(Relaxed)
     }
 
     pub(super) fn watch(&self, stream: Box<dyn Stream>) -> impl Stream + use<> {
-        Watched { stream, pulse: self.clone(), is_backed_up: false }
+        Watched { stream, activity: self.clone(), is_backed_up: false }
     }
 
     fn note(&self) {
@@ -31,7 +31,7 @@ impl Pulse {
 
 struct Watched {
     stream: Box<dyn Stream>,
-    pulse: Pulse,
+    activity: IoActivity,
     /// A write proves the other end alive only if it had to wait for room.
     is_backed_up: bool,
 }
@@ -42,7 +42,7 @@ impl AsyncRead for Watched {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer).map_ok(|()| self.pulse.note())
+        Pin::new(&mut self.stream).poll_read(cx, buffer).map_ok(|()| self.activity.note())
     }
 }
 
@@ -54,7 +54,7 @@ impl AsyncWrite for Watched {
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
         if std::mem::replace(&mut self.is_backed_up, written.is_pending()) && written.is_ready() {
-            self.pulse.note();
+            self.activity.note();
         }
         written
     }
