@@ -52,6 +52,8 @@ pub struct Condition {
     pub pipelines_heartbeats: bool,
     /// The shard that takes the heartbeat and holds the document.
     pub heartbeat_shard: Shard,
+    /// Whether it, or a shard of it, has no room for new buckets.
+    pub is_full: bool,
     /// How often the store has been found to have lost data.
     pub data_losses: u64,
     /// How it lost data most recently.

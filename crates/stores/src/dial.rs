@@ -19,7 +19,11 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 #[derive(Clone)]
-pub(super) struct Dialer(Option<TlsConnector>);
+pub(super) struct Dialer {
+    tls: Option<TlsConnector>,
+    /// The hosts that the operator has listed.
+    listed: Vec<ServerName<'static>>,
+}
 
 impl Dialer {
     /// With `tls`, servers are verified against the authorities in `ca_file`, or else the system's.
@@ -27,7 +31,7 @@ impl Dialer {
         if !tls {
             return match ca_file {
                 Some(_) => Err(Error::Store("a CA file is set, but the address has no TLS".into())),
-                None => Ok(Self(None)),
+                None => Ok(Self { tls: None, listed: Vec::new() }),
             };
         }
         let failed = |cause| Error::Store(format!("cannot set up TLS: {cause}"));
@@ -40,16 +44,38 @@ impl Dialer {
             Some(path) => config.with_root_certificates(authorities(path)?),
             None => config.with_platform_verifier().map_err(failed)?,
         };
-        Ok(Self(Some(Arc::new(config.with_no_client_auth()).into())))
+        Ok(Self { tls: Some(Arc::new(config.with_no_client_auth()).into()), listed: Vec::new() })
+    }
+
+    /// Lets a server that is announced by its IP address show a certificate for one of these hosts'
+    /// names, as those of managed clusters do.
+    #[cfg(feature = "redis")]
+    pub(super) fn trusting<'a>(self, hosts: impl Iterator<Item = &'a str>) -> Self {
+        let mut listed: Vec<_> = hosts.flat_map(|host| host.to_owned().try_into()).collect();
+        listed.dedup();
+        Self { listed, ..self }
     }
 
     /// An IPv6 `host` has no brackets.
     pub(super) async fn dial(&self, host: &str, port: u16) -> io::Result<Box<dyn Stream>> {
-        let stream = TcpStream::connect((host, port)).await?;
-        stream.set_nodelay(true)?;
-        let Some(tls) = &self.0 else { return Ok(Box::new(stream)) };
+        let connect = async || {
+            let stream = TcpStream::connect((host, port)).await?;
+            stream.set_nodelay(true).map(|()| stream)
+        };
+        let Some(tls) = &self.tls else { return Ok(Box::new(connect().await?)) };
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        Ok(Box::new(tls.connect(name, stream).await?))
+        let is_address = |name: &ServerName<'_>| matches!(name, ServerName::IpAddress(_));
+        let is_announced = is_address(&name) && !self.listed.contains(&name);
+        let refusal = match tls.connect(name, connect().await?).await {
+            Ok(stream) => return Ok(Box::new(stream)),
+            Err(refusal) => refusal,
+        };
+        for name in self.listed.iter().filter(|name| is_announced && !is_address(name)) {
+            if let Ok(stream) = tls.connect(name.clone(), connect().await?).await {
+                return Ok(Box::new(stream));
+            }
+        }
+        Err(refusal)
     }
 }
 

@@ -138,9 +138,14 @@ impl Address {
         }
     }
 
-    /// The primary's user and password, for a server without databases.
-    pub(super) fn credentials(&self) -> Login {
-        Login { database: 0, ..self.login.clone() }
+    /// What to try on Redis Sentinels without a login of their own: none, the primary's, and the
+    /// primary's password alone, which is all that `requirepass` knows.
+    pub(super) fn sentinel_logins(&self) -> Vec<Login> {
+        let same = Login { database: 0, ..self.login.clone() };
+        let mut logins =
+            vec![Login::default(), same.clone(), Login { user: String::new(), ..same }];
+        logins.dedup();
+        logins
     }
 }
 

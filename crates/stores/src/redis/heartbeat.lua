@@ -1,33 +1,102 @@
--- Renews or removes one node's post, and reads the board.
+-- Renews one node, stores those of its entries that have changed, and reads the others' changes.
+-- `heartbeat.rs` explains entries and bands. While nothing changes, the work does not depend on the
+-- size of the fleet.
 --
--- KEYS   the posts (a hash from node to expiry and post), the document
--- ARGV   the node, its post's life in ms (0: remove it), the post, the revision that the node has,
---        the document's life in ms, 1 for only the first line of each post
--- reply  a node and its post for each live node, the revision, and the document if it is news
+-- KEYS[1]  a sorted set of each live node, at minus its expiry in ms, and of each entry, at
+--          band * 2^40 + the number of the change that stored it
+-- KEYS[2]  a hash of each node's record (its last stamp, then its entries' scores), and of
+--          `counters` (the last change, the last change of the list of nodes, the time in ms)
+-- KEYS[3]  the document
+-- ARGV     the node, its life in ms, its last stamp (0: it has sent every entry), its next stamp,
+--          the revision that it has, the document's life in ms, the last change that it has seen,
+--          how many entries follow; a band and an entry for each; and then, for each band to read,
+--          the band and the last change seen in it
+-- reply    nil if the last stamp is not the stored one, and nothing was done. Otherwise the last
+--          change, the live nodes if they are news, a list of changed entries for each band that
+--          has any, the revision, and the document if it is news
 --
--- luacheck: read globals redis struct KEYS ARGV
+-- luacheck: read globals redis KEYS ARGV
+
+local BAND = 2 ^ 40
+local node, life_ms, changes_seen = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[7])
+
+local function digits(number)
+  return string.format('%.0f', number)
+end
+
+-- The stamp in a record, and the score of its entry in each band.
+local function read_record(record)
+  local scores = {}
+  for score in record:gmatch(' (%d+)') do scores[math.floor(tonumber(score) / BAND)] = score end
+  return record:match('^%d+'), scores
+end
+
+local function remove_entry(score)
+  local entry = score and redis.call('ZRANGEBYSCORE', KEYS[1], score, score)[1]
+  if entry then redis.call('ZREM', KEYS[1], entry) end
+end
 
 local clock = redis.call('TIME')
 local now_ms = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local life_ms = tonumber(ARGV[2])
 
--- The first write, so that a full Redis or a replica refuses the call as it would a charge.
-redis.call('HSET', KEYS[1], ARGV[1], struct.pack('<d', now_ms + life_ms) .. ARGV[3])
-if life_ms > 0 then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
+-- A replica refuses this write, as it would a charge. A full Redis takes it, and then all that follow.
+redis.call('PEXPIRE', KEYS[3], ARGV[6])
 
-local fields, posts = redis.call('HGETALL', KEYS[1]), {}
-for index = 1, #fields, 2 do
-  local node, value = fields[index], fields[index + 1]
-  local left_ms = struct.unpack('<d', value) - now_ms
-  -- More life than a post is given means that the clock has stepped back.
-  if left_ms <= 0 or (life_ms > 0 and left_ms > 2 * life_ms) then
-    redis.call('HDEL', KEYS[1], node)
-  else
-    local line_feed = ARGV[6] == '1' and value:find('\n', 9, true)
-    posts[#posts + 1] = { node, value:sub(9, line_feed and line_feed - 1 or -1) }
+local record = redis.call('HGET', KEYS[2], node) or ''
+local change, roster_change, last_ms =
+  (redis.call('HGET', KEYS[2], 'counters') or ''):match('(%d+) (%d+) (%d+)')
+-- Once either key has been evicted or the clock has stepped back, every node has to start again.
+if not change or now_ms < last_ms - life_ms
+  or (record ~= '' and not redis.call('ZSCORE', KEYS[1], node)) then
+  redis.call('DEL', KEYS[1])
+  redis.call('DEL', KEYS[2])
+  record, change, roster_change = '', 0, 0
+end
+change, roster_change = tonumber(change), tonumber(roster_change)
+
+local stamp, scores = read_record(record)
+if ARGV[3] ~= '0' and ARGV[3] ~= stamp then return false end
+
+redis.call('ZADD', KEYS[1], digits(-now_ms - life_ms), node)
+local expired = redis.call('ZRANGEBYSCORE', KEYS[1], digits(-now_ms), '-1')
+for _, other in ipairs(expired) do
+  local _, its_scores = read_record(redis.call('HGET', KEYS[2], other) or '')
+  for _, score in pairs(its_scores) do remove_entry(score) end
+  redis.call('ZREM', KEYS[1], other)
+  redis.call('HDEL', KEYS[2], other)
+end
+if #expired > 0 or not stamp then change, roster_change = change + 1, change + 1 end
+
+local first_read = 9 + 2 * tonumber(ARGV[8])
+for index = 9, first_read - 1, 2 do
+  local band = tonumber(ARGV[index])
+  remove_entry(scores[band])
+  change = change + 1
+  scores[band] = digits(band * BAND + change)
+  redis.call('ZADD', KEYS[1], scores[band], ARGV[index + 1])
+end
+
+record = ARGV[4]
+for _, score in pairs(scores) do record = record .. ' ' .. score end
+redis.call('HSET', KEYS[2], node, record,
+  'counters', string.format('%.0f %.0f %.0f', change, roster_change, now_ms))
+redis.call('PEXPIRE', KEYS[1], ARGV[2])
+redis.call('PEXPIRE', KEYS[2], ARGV[2])
+
+local entries = {}
+for index = first_read, #ARGV, 2 do
+  local start, seen = ARGV[index] * BAND, tonumber(ARGV[index + 1])
+  if seen < change then
+    entries[#entries + 1] =
+      redis.call('ZRANGEBYSCORE', KEYS[1], digits(start + seen + 1), digits(start + change))
   end
 end
 
-redis.call('PEXPIRE', KEYS[2], ARGV[5])
-local revision = redis.call('HGET', KEYS[2], 'revision') or '0'
-return { posts, revision, revision ~= ARGV[4] and (redis.call('HGET', KEYS[2], 'text') or '') }
+local revision = redis.call('HGET', KEYS[3], 'revision') or '0'
+return {
+  change,
+  roster_change > changes_seen and redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', '-1'),
+  entries,
+  revision,
+  revision ~= ARGV[5] and (redis.call('HGET', KEYS[3], 'text') or ''),
+}

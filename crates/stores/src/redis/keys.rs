@@ -40,6 +40,7 @@ impl Bucket {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Keys {
     pub(super) prefix: String,
     pub(super) secret: FleetSecret,
@@ -76,6 +77,17 @@ impl Keys {
             }
         }
         buckets
+    }
+
+    /// The slots that hold buckets, in order.
+    pub(super) fn bucket_slots() -> impl Iterator<Item = u16> {
+        SPREAD.iter().map(|&(_, slot)| slot)
+    }
+
+    /// The name of the marker in one of the [`bucket_slots`](Self::bucket_slots).
+    pub(super) fn marker(&self, slot: u16) -> String {
+        let (tag, _) = SPREAD[usize::from(slot / (SLOTS / TAGS))];
+        format!("{}{}}}marker", self.start, tag.escape_ascii())
     }
 
     /// The slot of the keys that belong to the whole fleet.

@@ -1,6 +1,8 @@
 //! One connection to one server, kept open by a task of its own. Nothing is ever sent twice here.
 
 use std::pin::pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -19,8 +21,8 @@ use crate::backend::CALL_TIMEOUT;
 use crate::dial::Dialer;
 use sluicegate_core::store::Failure;
 
-/// A server that has not answered for this long is down. The driver waits a little longer.
-const SILENCE: Duration = CALL_TIMEOUT.saturating_sub(Duration::from_millis(100));
+/// A server that has not answered for this long, or for the store's timeout if that is longer, is down.
+pub(super) const IDLE_TIMEOUT: Duration = CALL_TIMEOUT.saturating_sub(Duration::from_millis(100));
 const SILENT: &str = "the server does not answer";
 const REDIAL_AFTER: Duration = Duration::from_millis(100);
 
@@ -44,10 +46,12 @@ impl Script {
 #[derive(Clone)]
 pub(super) struct Access {
     pub(super) dialer: Dialer,
-    /// The next is tried only if the server wants a password and was given none.
+    /// The next is tried only if the server turns this one down.
     pub(super) logins: Vec<Login>,
     /// Whether it holds buckets, as opposed to being a Redis Sentinel.
     pub(super) holds_data: bool,
+    /// A server that is silent for this long is down.
+    pub(super) idle_timeout: Duration,
 }
 
 #[derive(Clone)]
@@ -62,6 +66,7 @@ pub(super) struct Session {
     host: Host,
     connection: MultiplexedConnection,
     activity: IoActivity,
+    idle_timeout: Duration,
     /// The server's time as last heard, and when that was.
     clock: Mutex<(Timestamp, Instant)>,
     /// Why the connection is to be closed.
@@ -101,7 +106,7 @@ impl Session {
         let mut reply = pin!(reply);
         loop {
             let activity = self.activity.count();
-            let cause = match timeout(SILENCE, &mut reply).await {
+            let cause = match timeout(self.idle_timeout, &mut reply).await {
                 Ok(Ok(reply)) => return Ok(reply),
                 Ok(Err(cause)) => cause.to_string(),
                 Err(_) if self.activity.count() != activity => continue,
@@ -139,16 +144,10 @@ impl Session {
     }
 }
 
-async fn in_time<T>(step: impl Future<Output = Result<T, impl ToString>>) -> Result<T, String> {
-    match timeout(SILENCE, step).await {
-        Ok(result) => result.map_err(|cause| cause.to_string()),
-        Err(_) => Err(SILENT.to_owned()),
-    }
-}
-
 pub(super) struct Link {
     pub(super) host: Host,
     state: watch::Receiver<State>,
+    is_full: AtomicBool,
     /// Ends with the link.
     _task: JoinSet<()>,
 }
@@ -158,7 +157,16 @@ impl Link {
         let (publish, state) = watch::channel(State::Dialling);
         let mut task = JoinSet::new();
         task.spawn(keep_open(host.clone(), access, publish));
-        Self { host, state, _task: task }
+        Self { host, state, is_full: false.into(), _task: task }
+    }
+
+    /// Whether the server was last found to have no room for new buckets.
+    pub(super) fn is_full(&self) -> bool {
+        self.is_full.load(Relaxed)
+    }
+
+    pub(super) fn set_full(&self, is_full: bool) {
+        self.is_full.store(is_full, Relaxed);
     }
 
     /// The open connection. This waits for a first attempt, but not for a server known to be down.
@@ -202,17 +210,29 @@ async fn serve(
     state: &watch::Sender<State>,
     has_warned: &mut bool,
 ) -> Result<(), String> {
+    let mut refusal = "the server needs a password; write it in the address as `:PASSWORD@`".into();
     for login in &access.logins {
         let activity = IoActivity::default();
-        let stream = activity.watch(in_time(access.dialer.dial(&host.name, host.port)).await?);
+        let stream = timeout(access.idle_timeout, access.dialer.dial(&host.name, host.port)).await;
+        let stream =
+            activity.watch(stream.map_err(|_| SILENT)?.map_err(|cause| cause.to_string())?);
         let (settings, config) =
             (login.settings(), AsyncConnectionConfig::new().set_response_timeout(None));
+        let log_in = MultiplexedConnection::new_with_config(&settings, stream, config);
         let (connection, carry) =
-            in_time(MultiplexedConnection::new_with_config(&settings, stream, config)).await?;
+            match timeout(access.idle_timeout, log_in).await.map_err(|_| SILENT)? {
+                Ok(opened) => opened,
+                Err(cause) if cause.is_io_error() => return Err(cause.to_string()),
+                Err(cause) => {
+                    refusal = cause.to_string();
+                    continue;
+                }
+            };
         let session = Arc::new(Session {
             host: host.clone(),
             connection,
             activity,
+            idle_timeout: access.idle_timeout,
             clock: Mutex::new((jiff::Timestamp::now().into(), Instant::now())),
             fault: watch::Sender::new(None),
         });
@@ -239,5 +259,5 @@ async fn serve(
             _ = carrier.join_next() => Ok(()),
         };
     }
-    Err("the server needs a password; write it in the address as `:PASSWORD@`".into())
+    Err(refusal)
 }

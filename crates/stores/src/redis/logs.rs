@@ -11,6 +11,7 @@ use sluicegate_core::{Micros, Timestamp};
 
 use super::Redis;
 use super::heartbeat::DOCUMENT_LIFE_MS;
+use super::keys::Keys;
 use super::link::Script;
 
 static LOGS: Script = Script::new(include_str!("logs.lua"));
@@ -20,13 +21,13 @@ const HEAD_VERSION: u8 = 1;
 
 impl Redis {
     pub(super) async fn answer_logs(&self, call: &LogCall) -> Result<LogReply, Failure> {
-        let heads = self.keys.fleet_key("logs");
+        let (slot, heads) = (Keys::fleet_slot(), self.keys.fleet_key("logs"));
         let entries = |name, generation| self.keys.fleet_key(&format!("log:{name}:{generation}"));
         match call {
             LogCall::Heads => {
                 let write = |command: &mut Cmd| _ = command.arg(1).arg(&heads).arg("heads");
                 let ((seconds, micros), heads): (_, BTreeMap<String, String>) =
-                    self.ask(&LOGS, write).await?;
+                    self.client.ask(&LOGS, slot, write).await?;
                 let heads = heads.into_iter().map(|(name, head)| Ok((name, read_head(&head)?)));
                 let now = Timestamp(micros) + Micros::from_secs(seconds);
                 Ok(LogReply::Heads { now, heads: heads.collect::<Result<_, _>>()? })
@@ -36,7 +37,7 @@ impl Redis {
                     command.arg(2).arg(&heads).arg(entries(name, generation)).arg("read");
                     command.arg(from).arg(READ_ENTRIES_MAX).arg(READ_BYTES_MAX);
                 };
-                self.ask(&LOGS, write).await.map(LogReply::Entries)
+                self.client.ask(&LOGS, slot, write).await.map(LogReply::Entries)
             }
             LogCall::Draft { entry, .. } | LogCall::Commit { entry: Some(entry), .. }
                 if entry.len() > ENTRY_BYTES_MAX =>
@@ -57,7 +58,7 @@ impl Redis {
                         .arg(entry)
                         .arg(DRAFT_LIFE.0 / 1000);
                 };
-                self.ask(&LOGS, write).await.map(LogReply::Written)
+                self.client.ask(&LOGS, slot, write).await.map(LogReply::Written)
             }
             LogCall::Commit { head: Some(LogHead { length: 0, .. }), .. } => {
                 Ok(LogReply::Written(false))
@@ -72,7 +73,7 @@ impl Redis {
                     command.arg(&[seen, head].map(|head| head.map(write_head).unwrap_or_default()));
                     command.arg(before).arg(DOCUMENT_LIFE_MS).arg(entry);
                 };
-                self.ask(&LOGS, write).await.map(LogReply::Written)
+                self.client.ask(&LOGS, slot, write).await.map(LogReply::Written)
             }
         }
     }

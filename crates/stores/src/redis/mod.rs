@@ -11,31 +11,32 @@ mod heartbeat;
 mod keys;
 mod link;
 mod logs;
+mod monitor;
 mod settlement;
 #[cfg(test)]
 mod tests;
 mod topology;
 mod wire;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use redis::{Cmd, FromRedisValue, Value};
+use redis::Value;
 use sluicegate_core::changelog::{LogCall, LogReply};
 use sluicegate_core::membership::Membership;
 use sluicegate_core::store::{BucketCharge, Failure, Shard, StoreRequest};
 use sluicegate_core::{Error, Key, Verdict};
+use tokio::task::JoinSet;
 
-use self::address::Address;
 use self::client::{Client, Refusal};
+use self::heartbeat::Exchange;
 use self::keys::{Bucket, Keys};
-use self::link::Script;
+use self::monitor::{Losses, Monitor};
 use self::settlement::{Part, Settlement};
 use self::wire::Arguments;
 use crate::backend::{Answer, Backend, Condition, Sealing, within_document_timeout};
-use crate::dial::Dialer;
 use crate::{StoreOptions, reports};
 
 /// A call takes no further request once it has this many lines, which hold Redis for about 0.5 ms.
@@ -46,20 +47,33 @@ pub(super) fn open(
     options: &StoreOptions,
     membership: &Arc<Membership>,
 ) -> Result<Arc<dyn Backend>, Error> {
-    let address = Address::parse(&options.url)
-        .map_err(|cause| Error::Store(format!("the Redis address is not valid: {cause}")))?;
-    let dialer = Dialer::new(address.tls, options.ca_file.as_deref())?;
-    Ok(Arc::new(Redis {
-        keys: Keys::new(&options.key_prefix, options.fleet_secret)?,
-        membership: Arc::clone(membership),
-        client: Client::new(address, dialer),
-    }))
+    Ok(Arc::new(Redis::new(options, membership)?))
 }
 
 struct Redis {
     keys: Keys,
-    client: Client,
+    client: Arc<Client>,
     membership: Arc<Membership>,
+    /// Held through each heartbeat, since each builds on the last.
+    exchange: tokio::sync::Mutex<Exchange>,
+    monitor: Arc<Monitor>,
+    /// Started by the first heartbeat, which has a runtime.
+    monitor_task: OnceLock<JoinSet<()>>,
+}
+
+impl Redis {
+    fn new(options: &StoreOptions, membership: &Arc<Membership>) -> Result<Self, Error> {
+        let keys = Keys::new(&options.key_prefix, options.fleet_secret)?;
+        let client = Arc::new(Client::new(options)?);
+        Ok(Self {
+            monitor: Arc::new(Monitor::new(Arc::clone(&client), keys.clone())),
+            keys,
+            client,
+            membership: Arc::clone(membership),
+            exchange: tokio::sync::Mutex::default(),
+            monitor_task: OnceLock::new(),
+        })
+    }
 }
 
 /// Parts for one slot that share a script call.
@@ -150,17 +164,6 @@ impl Redis {
         }
         Err(Failure::uncharged("Redis's clock keeps jumping").into())
     }
-
-    /// Runs a script on the keys that belong to the whole fleet.
-    async fn ask<T: FromRedisValue>(
-        &self,
-        script: &Script,
-        write: impl Fn(&mut Cmd),
-    ) -> Result<T, Failure> {
-        let reply = self.client.run(script, Keys::fleet_slot(), |command, _| write(command)).await;
-        let (reply, _) = reply.map_err(|refusal| refusal.failure)?;
-        T::from_redis_value(reply).map_err(|_| Failure::unknown(NOT_UNDERSTOOD))
-    }
 }
 
 impl Backend for Redis {
@@ -169,11 +172,15 @@ impl Backend for Redis {
     }
 
     fn condition(&self) -> Condition {
+        let Losses { count, last } = self.monitor.losses();
         Condition {
+            is_token_server: false,
             is_sharded: self.client.is_cluster(),
             pipelines_heartbeats: !self.client.is_cluster(),
             heartbeat_shard: self.client.shard_of(Keys::fleet_slot()),
-            ..Condition::default()
+            is_full: self.client.is_any_full(),
+            data_losses: count,
+            last_loss: last,
         }
     }
 
@@ -197,12 +204,15 @@ impl Backend for Redis {
     }
 
     fn heartbeat(&self) -> BoxFuture<'_, Result<(), Failure>> {
-        self.report(Some(reports::encode(self.membership.outgoing()))).boxed()
+        Box::pin(async {
+            self.monitor_task.get_or_init(|| JoinSet::from_iter([Arc::clone(&self.monitor).run()]));
+            self.report(|| self.membership.outgoing()).await
+        })
     }
 
     fn leave(&self) -> BoxFuture<'_, ()> {
         // If this fails, the report runs out by itself.
-        self.report(reports::last_report(&self.membership)).map(drop).boxed()
+        self.report(|| reports::last(&self.membership)).map(drop).boxed()
     }
 
     fn swap_document(&self, seen: u64, text: String) -> BoxFuture<'_, Result<bool, Failure>> {

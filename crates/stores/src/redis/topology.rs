@@ -10,10 +10,9 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::address::{Address, Form, Host, Login};
+use super::address::{Address, Form, Host};
 use super::keys::SLOTS;
 use super::link::{Access, Link};
-use crate::dial::Dialer;
 use sluicegate_core::store::{Failure, Shard};
 
 /// A demoted primary may go on accepting writes, so the layout is read again even when all is well.
@@ -37,6 +36,11 @@ impl Layout {
         Self { epoch, ranges: [(0, (SLOTS - 1, primary))].into(), replicas: Vec::new() }
     }
 
+    fn primary(&self, slot: u16) -> Option<&Host> {
+        let (_, (last, primary)) = self.ranges.range(..=slot).next_back()?;
+        (slot <= *last).then_some(primary)
+    }
+
     fn primaries(&self) -> impl Iterator<Item = &Host> {
         self.ranges.values().map(|(_, primary)| primary)
     }
@@ -52,10 +56,9 @@ pub(super) struct Topology {
 
 impl Topology {
     /// Connects in the background, and follows the layout until the tasks are dropped.
-    pub(super) fn start(address: &Address, dialer: &Dialer) -> (Arc<Self>, JoinSet<()>) {
-        let access = |logins, holds_data| Access { dialer: dialer.clone(), logins, holds_data };
+    pub(super) fn start(address: &Address, access: &Access) -> (Arc<Self>, JoinSet<()>) {
         let topology = Arc::new(Self {
-            access: access(vec![address.login.clone()], true),
+            access: access.clone(),
             links: Mutex::default(),
             layout: watch::Sender::new(None),
             doubts: Notify::new(),
@@ -64,8 +67,8 @@ impl Topology {
         match &address.form {
             Form::Standalone => topology.adopt(Ok(Layout::single(0, hosts[0].clone())), &[]),
             Form::Sentinel { master, login } => {
-                let guesses = || vec![Login::default(), address.credentials()];
-                let access = access(login.clone().map_or_else(guesses, |login| vec![login]), false);
+                let logins = login.clone().map_or_else(|| address.sentinel_logins(), |it| vec![it]);
+                let access = Access { logins, holds_data: false, ..access.clone() };
                 let open = |host| Arc::new(Link::open(host, access.clone()));
                 let sentinels = hosts.into_iter().map(open).collect();
                 tasks.spawn(Arc::clone(&topology).follow_sentinels(sentinels, master.clone()));
@@ -80,23 +83,35 @@ impl Topology {
         let layout = layouts.wait_for(Option::is_some).await.map_err(Failure::uncharged)?;
         let layout =
             layout.as_ref().expect("it was waited for").as_ref().map_err(Failure::clone)?;
-        match layout.ranges.range(..=slot).next_back() {
-            Some((_, (last, primary))) if slot <= *last => Ok(self.link(primary)),
-            _ => Err(Failure::uncharged(format_args!("no server in the cluster has slot {slot}"))),
-        }
+        let primary = layout.primary(slot).map(|primary| self.link(primary));
+        primary.ok_or_else(|| {
+            Failure::uncharged(format_args!("no server in the cluster has slot {slot}"))
+        })
+    }
+
+    pub(super) fn is_full(&self, slot: u16) -> bool {
+        let Some(Ok(layout)) = &*self.layout.borrow() else { return false };
+        layout.primary(slot).is_some_and(|primary| self.is_known_full(primary))
+    }
+
+    pub(super) fn is_any_full(&self) -> bool {
+        let Some(Ok(layout)) = &*self.layout.borrow() else { return false };
+        layout.primaries().any(|primary| self.is_known_full(primary))
+    }
+
+    fn is_known_full(&self, host: &Host) -> bool {
+        self.links.lock().get(host).is_some_and(|link| link.is_full())
     }
 
     /// A shard is named by its lowest slot, which a failover does not change.
     pub(super) fn shard_of(&self, slot: u16) -> Shard {
         let Some(Ok(layout)) = &*self.layout.borrow() else { return Shard::default() };
-        match layout.ranges.range(..=slot).next_back() {
-            Some((_, (last, primary))) if slot <= *last => {
-                let lowest = layout.ranges.iter().find(|(_, (_, other))| other == primary);
-                Shard(lowest.map_or(0, |(&first, _)| first))
-            }
+        let lowest = match layout.primary(slot) {
+            Some(primary) => layout.ranges.iter().find(|(_, it)| it.1 == *primary).map(|it| *it.0),
             // Slots that no server has are named by the first of them.
-            before => Shard(before.map_or(0, |(_, (last, _))| last + 1)),
-        }
+            None => layout.ranges.range(..=slot).next_back().map(|(_, (last, _))| last + 1),
+        };
+        Shard(lowest.unwrap_or(0))
     }
 
     pub(super) fn link(&self, host: &Host) -> Arc<Link> {

@@ -10,6 +10,7 @@ mod seal;
 mod serve;
 mod wire;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
@@ -19,7 +20,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use sluicegate_core::changelog::{LogCall, LogReply};
-use sluicegate_core::membership::{Document, Membership, NodeId};
+use sluicegate_core::membership::{Document, Membership, NodeId, NodeReport};
 use sluicegate_core::store::{BucketCharge, Failure, Shard, StoreRequest, Verdicts};
 use sluicegate_core::{Error, FleetSecret, Key, Timestamp};
 use tokio::time::{sleep, timeout};
@@ -231,11 +232,12 @@ impl Remote {
     }
 
     /// A heartbeat may be repeated, so it goes on to the next server if one fails it.
-    async fn report(&self, reports: Option<Vec<u8>>) -> Result<(), Failure> {
+    async fn report(&self, reports: BTreeMap<NodeId, NodeReport>) -> Result<(), Failure> {
+        let reports = wire::encode_reports(&reports);
         let mut others = self.servers.len() - 1;
         loop {
             let server = self.leader();
-            match self.report_to(server, reports.as_deref()).await {
+            match self.report_to(server, &reports).await {
                 Err(_) if others > 0 => server.state.lock().is_down = true,
                 result => return result,
             }
@@ -243,7 +245,7 @@ impl Remote {
         }
     }
 
-    async fn report_to(&self, server: &Server, reports: Option<&[u8]>) -> Result<(), Failure> {
+    async fn report_to(&self, server: &Server, reports: &[u8]) -> Result<(), Failure> {
         let (node, seen) = (self.membership.node(), self.membership.document().revision);
         let topics = self.membership.topics().join("\n");
         let call = async {
@@ -260,15 +262,15 @@ impl Remote {
                 return Err(Failure::unknown(format_args!("{}: {cause}", server.name)));
             }
         };
-        let Body::Heartbeat { sealing, nodes, reports, document } = body else {
+        let Body::Heartbeat { sealing, reports, document } = body else {
             return Err(unexpected());
         };
-        *self.nodes.lock() = nodes;
+        let reports = wire::decode_reports(&reports).map_err(Failure::unknown)?;
+        *self.nodes.lock() = reports.keys().copied().collect();
+        self.membership.incoming(reports);
         if let Some((revision, text)) = document {
             self.membership.replace_document(seen, Document { revision, text: text.into() });
         }
-        let author = server.state.lock().node.ok_or_else(unexpected)?;
-        reports::receive(&self.membership, [(author, &reports[..])].into_iter());
         if sealing != known {
             server.call(&server.quick, wire::encode(&Call::Hello)).await?;
         }
@@ -318,12 +320,12 @@ impl Backend for Remote {
     }
 
     fn heartbeat(&self) -> BoxFuture<'_, Result<(), Failure>> {
-        self.report(Some(reports::encode(self.membership.outgoing()))).boxed()
+        self.report(self.membership.outgoing()).boxed()
     }
 
     fn leave(&self) -> BoxFuture<'_, ()> {
         // If this fails, the report runs out by itself.
-        self.report(reports::last_report(&self.membership)).map(drop).boxed()
+        self.report(reports::last(&self.membership)).map(drop).boxed()
     }
 
     fn swap_document(&self, seen: u64, text: String) -> BoxFuture<'_, Result<bool, Failure>> {

@@ -11,7 +11,6 @@ use sluicegate_core::{Family, Key, Micros, Op, RuleName, TOKENS_MAX, Timestamp};
 
 use super::wire::{self, Body, Call, Entry, Reply};
 use crate::backend::Sealing;
-use crate::reports;
 
 /// The most charges in one batch. A client sends more than 512 only as one request.
 const CHARGES_MAX: usize = 16_384;
@@ -217,16 +216,15 @@ fn apply(
     Served::all(batch.into_iter().map(apply).collect()).map(|answers| Ok(Body::Applied(answers)))
 }
 
-fn receive(host: &dyn ServedStore, node: NodeId, reports: Option<&[u8]>) -> Result<(), String> {
+fn receive(host: &dyn ServedStore, node: NodeId, bytes: &[u8]) -> Result<(), String> {
     let membership = host.membership();
-    let Some(bytes) = reports else {
-        membership.remove(node);
-        return Ok(());
-    };
     if bytes.len() > REPORTS_BYTES_MAX {
         return Err(format!("a heartbeat may report at most {REPORTS_BYTES_MAX} bytes"));
     }
-    let reports = reports::decode(bytes).ok_or("a heartbeat's report is malformed")?;
+    let reports = wire::decode_reports(bytes)?;
+    if reports.is_empty() {
+        membership.remove(node);
+    }
     let new = reports.keys().filter(|&&node| !membership.has(node)).count();
     if new > 0 && membership.clients() + new > CLIENTS_MAX {
         return Err(format!("a token server takes at most {CLIENTS_MAX} nodes"));
@@ -260,8 +258,7 @@ fn heartbeat_reply(membership: &Membership, sealing: &Sealing, seen: u64, topics
     let (reports, document) = (membership.excerpt(&topics), membership.document());
     Body::Heartbeat {
         sealing: sealing.fingerprint(),
-        nodes: reports.keys().copied().collect(),
-        reports: reports::encode(reports),
+        reports: wire::encode_reports(&reports),
         document: (document.revision != seen)
             .then(|| (document.revision, document.text.to_string())),
     }

@@ -3,9 +3,11 @@
 //! A call is the RESP command `SG.STORE payload`, and its reply is one bulk string. Each is a version
 //! byte and then a value in postcard's encoding.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use sluicegate_core::changelog::{LogCall, LogReply};
-use sluicegate_core::membership::NodeId;
+use sluicegate_core::membership::{NodeId, NodeReport};
 use sluicegate_core::store::{Failure, Verdicts};
 use sluicegate_core::{Charge, Key, Timestamp};
 
@@ -29,7 +31,8 @@ pub(super) enum Call<'a> {
     },
     Heartbeat {
         node: NodeId,
-        reports: Option<&'a [u8]>,
+        /// Its own report and its clients', [as JSON](encode_reports); none if it leaves.
+        reports: &'a [u8],
         /// The revision of the document that the client has.
         revision: u64,
         /// The topics that it reads, each followed by a line feed.
@@ -68,14 +71,22 @@ pub(super) enum Body {
     Heartbeat {
         /// The [fingerprint](Sealing::fingerprint) of how keys are sealed for the server by now.
         sealing: u64,
-        /// Every node on the server's store.
-        nodes: Vec<NodeId>,
+        /// What every node on the server's store says on those topics, [as JSON](encode_reports).
         reports: Vec<u8>,
         /// Its revision and text, if the client has another.
         document: Option<(u64, String)>,
     },
     Swapped(bool),
     Logs(LogReply),
+}
+
+/// Reports are JSON, which postcard cannot carry as values.
+pub(super) fn encode_reports(reports: &BTreeMap<NodeId, NodeReport>) -> Vec<u8> {
+    serde_json::to_vec(reports).expect("reports are JSON already")
+}
+
+pub(super) fn decode_reports(bytes: &[u8]) -> Result<BTreeMap<NodeId, NodeReport>, &'static str> {
+    serde_json::from_slice(bytes).map_err(|_| "a heartbeat's reports are malformed")
 }
 
 /// A payload that starts with `value`.
