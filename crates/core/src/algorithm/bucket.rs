@@ -111,7 +111,7 @@ impl Algorithm for TokenBucket {
     }
 
     fn carry(&self, usage: &Usage, now: Timestamp) -> Debt {
-        usage.debt().unwrap_or_else(|| self.charged(usage.used(now), now))
+        usage.debt(now).unwrap_or_else(|| self.charged(usage.used(now), now))
     }
 
     #[inline(always)]
@@ -171,6 +171,10 @@ impl Algorithm for Throttle {
     #[inline]
     fn unused(&self, now: Timestamp) -> Debt {
         self.0.unused(now)
+    }
+
+    fn carry(&self, usage: &Usage, now: Timestamp) -> Debt {
+        self.0.carry(usage, now)
     }
 
     #[inline]

@@ -52,13 +52,18 @@ impl Count {
 }
 
 impl FixedWindow {
+    /// How far a window's length may be from the usual: daylight saving and short months move a
+    /// calendar window's by under a tenth.
+    #[inline]
+    pub fn slack(&self) -> Micros {
+        Micros(if matches!(self.span, Span::Every(_)) { 0 } else { self.span.length().0 / 10 })
+    }
+
     /// Whether a window that has not ended is still the one to count in, which spares the calendar.
     #[inline]
     fn keeps(&self, window: Window, now: Timestamp) -> bool {
         let (length, usual) = (window.end.since(window.start).0, self.span.length().0);
-        // Daylight saving and short months move a calendar window's length by under a tenth.
-        let slack = if matches!(self.span, Span::Every(_)) { 0 } else { usual / 10 };
-        length.abs_diff(usual) <= slack && window.start.since(now) < CLOCK_STEP_MIN
+        length.abs_diff(usual) <= self.slack().0 && window.start.since(now) < CLOCK_STEP_MIN
     }
 }
 

@@ -3,8 +3,8 @@
 //! The debt is the work already booked, so a request's wait is the time that it takes to drain. Turns
 //! are instants that callers were told, so they stand when the rate changes.
 
-use super::Algorithm;
 use super::bucket::Debt;
+use super::{Algorithm, Usage};
 use crate::{Fit, LeakyBucket, Level, Micros, Op, TOKENS_MAX, Timestamp, Verdict};
 
 impl Algorithm for LeakyBucket {
@@ -13,6 +13,10 @@ impl Algorithm for LeakyBucket {
     #[inline]
     fn unused(&self, _now: Timestamp) -> Debt {
         Debt::none(self.rate)
+    }
+
+    fn carry(&self, usage: &Usage, now: Timestamp) -> Debt {
+        usage.debt(now).unwrap_or_else(|| self.charged(usage.used(now), now))
     }
 
     #[inline]

@@ -11,12 +11,12 @@ use super::bucket::Debt;
 use crate::{Fit, Grant, Level, Micros, Op, Renewal, Timestamp, TokenBucket, Verdict};
 
 /// Loans end on this grid, which bounds their number however many nodes there are.
-const GRID: Micros = Micros::from_millis(10);
+pub const LOAN_GRID: Micros = Micros::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Loan {
     pub(super) ends: Timestamp,
-    tokens: u64,
+    pub(super) tokens: u64,
 }
 
 /// A debt, and the loans that hold it up in the order that they end.
@@ -113,7 +113,7 @@ impl Algorithm for Lending<'_> {
         let carries = lent.repay(&renewal, now);
         let tokens = tokens.min(self.0.level(&lent.debt, now).remaining);
         lent.debt.add(tokens, now);
-        verdict.at = Timestamp((now + renewal.ttl()).0.next_multiple_of(GRID.0));
+        verdict.at = Timestamp((now + renewal.ttl()).0.next_multiple_of(LOAN_GRID.0));
         lent.lend(tokens + if carries { renewal.kept.into() } else { 0 }, verdict.at);
         verdict.grant = Grant { tokens, ttl: renewal.ttl(), carries };
     }

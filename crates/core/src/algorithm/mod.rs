@@ -11,10 +11,12 @@ mod fixed;
 mod leaky;
 mod loans;
 mod packed;
+mod parts;
 mod sliding;
 mod usage;
 mod warm_up;
 
+pub use self::loans::LOAN_GRID;
 pub use self::packed::Packed;
 pub use self::usage::Usage;
 use crate::{Fit, Grant, Level, Micros, Op, TOKENS_MAX, Timestamp, Verdict};

@@ -58,10 +58,16 @@ impl Log {
 }
 
 impl SlidingWindow {
+    /// The length of a sub-window.
+    #[inline]
+    pub fn width(&self) -> Micros {
+        Micros((self.period.0 / u64::from(self.sub_windows)).max(1))
+    }
+
     /// The sub-window that `leaves` lies in.
     #[inline]
     fn sub_window(&self, leaves: Timestamp) -> std::ops::Range<Timestamp> {
-        let width = (self.period.0 / u64::from(self.sub_windows)).max(1);
+        let Micros(width) = self.width();
         let start = Timestamp(leaves.0 - leaves.0 % width);
         start..start + Micros(width)
     }
@@ -132,7 +138,7 @@ impl Algorithm for SlidingWindow {
             log.total += tokens;
         };
         let used = usage.used(now).min(TOKENS_MAX);
-        if let (Some(debt), 1..) = (usage.debt(), used) {
+        if let (Some(debt), 1..) = (usage.debt(now), used) {
             // In steps that double, so that the first to drain are not held up by the rest.
             let mut gone = 0;
             while gone < used {

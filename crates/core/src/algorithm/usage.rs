@@ -109,11 +109,11 @@ impl Usage {
         lent
     }
 
-    /// The debt of a token or leaky bucket, with all that its loans add until they end.
-    pub(super) fn debt(&self) -> Option<Debt> {
+    /// The debt of a token or leaky bucket, with what its loans have added by `time`.
+    pub(super) fn debt(&self, time: Timestamp) -> Option<Debt> {
         match &self.0 {
             State::Debt(debt) => Some(*debt),
-            State::Lent(lent) => Some(lent.debt_at(Timestamp(u64::MAX))),
+            State::Lent(lent) => Some(lent.debt_at(time)),
             _ => None,
         }
     }
@@ -121,7 +121,7 @@ impl Usage {
     /// Whether this is a debt that drains at the rate of `quota`.
     pub fn drains_as(&self, quota: &Quota) -> bool {
         let is_bucket = matches!(quota, Quota::TokenBucket(_) | Quota::LeakyBucket(_));
-        is_bucket && matches!(self.0, State::Debt(debt) if Some(debt.rate) == quota.rate())
+        is_bucket && self.debt(Timestamp::EPOCH).map(|debt| debt.rate) == quota.rate()
     }
 
     /// Makes a token bucket's debt drain no faster than what is left of `earlier`, for a bucket that
@@ -193,7 +193,7 @@ impl Usage {
     pub fn is_recovered_by(&self, time: Timestamp) -> bool {
         match &self.0 {
             State::Unused | State::CountV1(_) => true,
-            State::Debt(_) | State::Lent(_) => self.debt().is_none_or(|it| it.ticks(time) == 0),
+            State::Debt(_) | State::Lent(_) => self.debt(time).is_none_or(|it| it.ticks(time) == 0),
             State::Count(count) => count.forgotten_at() <= time,
             State::Log(log) => log.empty_at() <= time,
             State::Holds(holds) => holds.empty_at() <= time,

@@ -23,8 +23,8 @@ const COLD_SAVES: Micros = Micros(62_500);
 pub(super) struct Warmth {
     pub(super) at: Timestamp,
     /// Time booked ahead; below zero, time saved up.
-    booked: f64,
-    warmth: f64,
+    pub(super) booked: f64,
+    pub(super) warmth: f64,
 }
 
 impl Warmth {
@@ -38,15 +38,25 @@ fn whole(micros: f64) -> Micros {
 }
 
 impl WarmUp {
+    /// The microseconds that one token books when the bucket is warm.
+    pub fn warm_token_time(&self) -> f64 {
+        self.rate.period().0 as f64 / self.rate.tokens() as f64
+    }
+
+    /// The pace of a cold bucket, as a share of a warm one's.
+    pub fn cold_pace(&self) -> f64 {
+        1000.0 / f64::from(self.cold_factor_permille)
+    }
+
     fn is_warm(&self, state: &Warmth) -> bool {
         state.warmth >= self.period.0 as f64
     }
 
     /// The microseconds that one token books.
     fn token_time(&self, state: &Warmth) -> f64 {
-        let cold = 1000.0 / f64::from(self.cold_factor_permille);
+        let cold = self.cold_pace();
         let risen = (state.warmth * STEPS / self.period.0 as f64).floor().min(STEPS) / STEPS;
-        self.rate.period().0 as f64 / self.rate.tokens() as f64 / (cold + (1.0 - cold) * risen)
+        self.warm_token_time() / (cold + (1.0 - cold) * risen)
     }
 
     /// Books `time`, or gives it back if it is negative.

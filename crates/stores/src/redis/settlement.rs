@@ -4,12 +4,17 @@
 //! while the others only peek; they take once everything has fitted; and if a race denies one of them
 //! after all, what was taken is handed back before the reply. So a caller who is over that limit
 //! never touches a bucket that others share.
+//!
+//! Every queue books the turn at which the request really goes. If a later part holds the request back
+//! for longer than its peek said, the turns that were booked before it are moved.
 
-use sluicegate_core::{Charge, Fit, Key, Op, Verdict};
+use sluicegate_core::algorithm::Usage;
+use sluicegate_core::store::{BucketCharge, Failure, FailureKind, ONCE, Verdicts};
+use sluicegate_core::{Charge, Fit, Key, Micros, Op, Quota, Verdict};
 use smallvec::SmallVec;
 
 use super::keys::{Bucket, Keys};
-use sluicegate_core::store::{BucketCharge, Failure, FailureKind, Verdicts};
+use super::script::{Line, is_early, longest_wait};
 
 /// What to do to the line at a position in its request.
 type Step = (usize, Op);
@@ -28,16 +33,19 @@ pub(super) struct Part {
 pub(super) struct Settlement<'a> {
     request: usize,
     lines: &'a [BucketCharge],
-    is_cluster: bool,
+    keys: &'a Keys,
+    /// Whether its lines are parted by slot.
+    pub(super) is_cluster: bool,
     buckets: SmallVec<[Bucket; 2]>,
     verdicts: Verdicts,
     /// The parts that have not been answered.
     awaited: usize,
-    /// The takes that have only peeked so far.
+    /// What is only done once the other parts have admitted the request.
     deferred: Steps,
     /// What would hand back the takes so far.
     undo: Steps,
     is_denied: bool,
+    /// Whether the answer is known, and the parts that are out only correct the buckets.
     is_undoing: bool,
     /// Whether the store has been changed, even if that was then undone.
     has_changed: bool,
@@ -49,13 +57,14 @@ impl<'a> Settlement<'a> {
     pub(super) fn start(
         request: usize,
         lines: &'a [BucketCharge],
-        keys: &Keys,
+        keys: &'a Keys,
         is_cluster: bool,
         due: &mut Vec<Part>,
     ) -> Self {
         let mut this = Self {
             request,
             lines,
+            keys,
             is_cluster,
             buckets: keys.buckets(lines),
             verdicts: lines.iter().map(|_| Verdict::of(Fit::NOW)).collect(),
@@ -74,11 +83,14 @@ impl<'a> Settlement<'a> {
                 (!charge.can_deny(), *key == Key::SHARED, charge.quota.limit().unwrap_or(u64::MAX))
             };
             let first = (0..lines.len()).min_by_key(tightness).map(|line| this.slot(line));
-            for (line, op) in &mut steps {
-                if op.takes() && Some(this.slot(*line)) != first {
-                    this.deferred.push((*line, std::mem::replace(op, Op::Peek)));
+            steps.retain(|(line, op)| {
+                let is_backdated = matches!(op, Op::Backdate { .. });
+                if !(op.takes() || is_backdated) || Some(this.slot(*line)) == first {
+                    return true;
                 }
-            }
+                this.deferred.push((*line, std::mem::replace(op, Op::Peek)));
+                !is_backdated
+            });
         }
         this.send(steps, false, due);
         this
@@ -102,10 +114,18 @@ impl<'a> Settlement<'a> {
         self.awaited += due.len() - before;
     }
 
-    pub(super) fn charges(&self, part: &Part) -> impl ExactSizeIterator<Item = (Bucket, Charge)> {
-        let charge =
-            |&(line, op): &Step| (self.buckets[line], Charge { op, ..self.lines[line].charge });
-        part.steps.iter().map(charge)
+    pub(super) fn lines(&self, part: &Part) -> impl ExactSizeIterator<Item = Line> {
+        part.steps.iter().map(|&(index, op)| {
+            let (line, bucket) = (&self.lines[index], self.buckets[index]);
+            let is_debt = matches!(line.charge.quota, Quota::TokenBucket(_) | Quota::LeakyBucket(_));
+            let may_inherit = is_debt && !part.is_alone;
+            Line {
+                bucket,
+                parent: may_inherit.then(|| Bucket::parent_of(line, &self.keys.secret)).flatten(),
+                charge: Charge { op, ..line.charge },
+                is_unbounded: line.key != Key::SHARED && line.bucket.as_str() != ONCE,
+            }
+        })
     }
 
     /// Sends a part that did not run again, a bucket at a time.
@@ -114,20 +134,16 @@ impl<'a> Settlement<'a> {
         self.send(part.steps, true, due);
     }
 
-    /// Takes a part's verdicts from the front of `verdicts`.
-    pub(super) fn record(&mut self, part: &Part, verdicts: &mut &[Verdict]) {
+    /// Takes a part's verdicts.
+    pub(super) fn record(&mut self, part: &Part, verdicts: &[Verdict]) {
         self.awaited -= 1;
-        let own;
-        (own, *verdicts) = verdicts.split_at(part.steps.len());
-        let answers = || part.steps.iter().zip(own);
+        let answers = || part.steps.iter().zip(verdicts);
         if self.is_undoing {
             return answers()
                 .for_each(|(&(line, _), undone)| self.verdicts[line].level = undone.level);
         }
-        let lets_through = |(&(line, _), verdict): (&Step, &Verdict)| {
-            verdict.fit.fits() || !self.lines[line].charge.can_deny()
-        };
-        let is_admitted = answers().all(lets_through);
+        let is_admitted =
+            !answers().any(|(&(line, _), verdict)| self.lines[line].charge.denies(verdict.fit));
         self.is_denied |= !is_admitted;
         for (&(line, op), &verdict) in answers() {
             self.verdicts[line] = verdict;
@@ -155,17 +171,51 @@ impl<'a> Settlement<'a> {
         if self.awaited > 0 {
             return None;
         }
-        self.is_undoing = self.is_denied || self.failure.is_some();
-        let next =
-            std::mem::take(if self.is_undoing { &mut self.undo } else { &mut self.deferred });
-        if !next.is_empty() {
-            self.send(next, false, due);
-            return None;
+        if !self.is_undoing && self.lines.len() > 1 {
+            let fits = self.lines.iter().zip(&self.verdicts);
+            let after = longest_wait(fits.map(|(line, verdict)| (&line.charge, verdict.fit)));
+            let early = if self.is_denied { Steps::new() } else { self.join_queues(after) };
+            let mut deferred = std::mem::take(&mut self.deferred);
+            self.is_undoing = self.is_denied || self.failure.is_some() || deferred.is_empty();
+            let mut undo = self.undo.clone();
+            if self.is_denied || self.failure.is_some() {
+                self.send(undo, false, due);
+            } else if deferred.is_empty() {
+                undo.retain(|(line, _)| early.iter().any(|(other, _)| other == line));
+                self.send(undo, false, due);
+                self.send(early, false, due);
+            } else {
+                for step in &mut deferred {
+                    *step = early.iter().copied().find(|it| it.0 == step.0).unwrap_or(*step);
+                }
+                self.send(deferred, false, due);
+            }
+            if self.awaited > 0 {
+                return None;
+            }
         }
         Some(match self.failure.take() {
             Some(failure) if self.has_changed => Err(Failure::unknown(failure.cause)),
             Some(failure) => Err(failure),
             None => Ok(std::mem::take(&mut self.verdicts)),
         })
+    }
+
+    /// The steps that book a turn `after` from now in each queue whose own comes sooner. A queue that
+    /// would not wait so long denies the request.
+    fn join_queues(&mut self, after: Micros) -> Steps {
+        let mut early = Steps::new();
+        for (index, (line, verdict)) in self.lines.iter().zip(&mut self.verdicts).enumerate() {
+            if is_early(&line.charge, verdict.fit, after) {
+                let charge = Charge { op: Op::Queue { after }, ..line.charge };
+                let fit = Usage::default().assess(&charge, verdict.at);
+                self.is_denied |= charge.denies(fit);
+                if !fit.fits() {
+                    verdict.fit = fit;
+                }
+                early.push((index, charge.op));
+            }
+        }
+        early
     }
 }
