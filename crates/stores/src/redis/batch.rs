@@ -85,7 +85,7 @@ impl Redis {
     /// A call that was written for another time than the server's does nothing, and is written anew.
     async fn call(&self, slot: u16, arguments: &Arguments) -> Result<Answers, Refusal> {
         let mut circumstances =
-            Circumstances { timeout: self.client.call_timeout, is_full: self.client.is_full() };
+            Circumstances { timeout: self.client.call_timeout, is_full: self.client.is_full(slot) };
         // One miss may be for a clock that was set, another for a midnight, and one for memory.
         for _ in 0..4 {
             let write = |command: &mut _, now| {

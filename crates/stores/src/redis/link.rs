@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::activity::IoActivity;
 use super::address::{Host, Login};
-use super::{heartbeat, wire};
+use super::{heartbeat, script};
 use crate::backend::CALL_TIMEOUT;
 use crate::dial::Dialer;
 use sluicegate_core::store::Failure;
@@ -122,7 +122,7 @@ impl Session {
     async fn prepare(&self, has_warned: &mut bool) -> Result<(), Failure> {
         let mut commands = pipe();
         commands.cmd("TIME").cmd("INFO").arg("memory");
-        for script in [&wire::SETTLE, &heartbeat::HEARTBEAT] {
+        for script in [&script::APPLY, &heartbeat::HEARTBEAT] {
             commands.cmd("SCRIPT").arg("LOAD").arg(script.text);
         }
         let mut replies = self.call_all(&commands).await?.into_iter();
