@@ -69,3 +69,21 @@ impl Bucket {
 pub(crate) fn crc16(bytes: &[u8]) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(bytes)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::charge;
+
+    #[test]
+    fn a_sealed_key_finds_its_bucket_and_its_parents_without_the_secret() {
+        let (secret, none) = (FleetSecret::new(b"secret"), FleetSecret::default());
+        let parent = charge("r", "k", 1);
+        let variant = BucketCharge { bucket: parent.bucket.variant("own"), ..parent.clone() };
+        let sealed = BucketCharge { key: Bucket::seal(&variant, &secret), ..variant.clone() };
+        assert_eq!(Bucket::of(&sealed, &none), Bucket::of(&variant, &secret));
+        assert_eq!(Bucket::parent_of(&sealed, &none), Some(Bucket::of(&parent, &secret)));
+        assert_eq!(Bucket::seal(&sealed, &none), sealed.key);
+        assert_ne!(Bucket::of(&variant, &secret), Bucket::of(&variant, &none));
+    }
+}

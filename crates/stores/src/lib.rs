@@ -13,6 +13,8 @@ mod redis;
 pub mod remote;
 #[cfg(feature = "network")]
 mod reports;
+#[cfg(all(test, feature = "network"))]
+mod testing;
 
 use std::sync::Arc;
 

@@ -8,6 +8,8 @@ mod address;
 mod link;
 mod seal;
 mod serve;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::collections::BTreeMap;

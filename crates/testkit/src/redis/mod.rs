@@ -1,13 +1,16 @@
 //! Real Redis in each of its forms, from the `redis-server` and `redis-cli` on the path.
 
 mod server;
+mod sharded;
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
 
 pub use self::server::Server;
+use self::sharded::ShardProxy;
 use crate::{free_port, wait_until};
 
 /// The name under which Redis Sentinel knows the primary.
@@ -28,6 +31,11 @@ pub enum Form {
     Cluster,
     /// Three primaries with a replica each.
     ReplicatedCluster,
+    /// A cluster of one primary, addressed as a single server. Like a serverless cache, it refuses a
+    /// call with keys in several slots.
+    OneNodeCluster,
+    /// Three primaries behind a strict proxy, which takes neither a password nor TLS.
+    ShardedService,
 }
 
 /// What a client needs to get in.
@@ -45,6 +53,9 @@ pub struct Redis {
     password: Option<String>,
     servers: Vec<Server>,
     sentinels: Vec<Server>,
+    /// How its address names each server.
+    host: &'static str,
+    proxy: Option<ShardProxy>,
     certificates: Option<TempDir>,
 }
 
@@ -56,18 +67,34 @@ impl Redis {
 
     /// As [`start`](Self::start), with a password or TLS.
     pub fn start_secured(form: Form, security: Security<'_>) -> Self {
+        Self::start_at("127.0.0.1", form, security)
+    }
+
+    /// With TLS and a certificate only for `localhost`, though its servers announce 127.0.0.1.
+    pub fn start_named(form: Form) -> Self {
+        Self::start_at("localhost", form, Security { password: None, tls: true })
+    }
+
+    fn start_at(host: &'static str, form: Form, security: Security<'_>) -> Self {
         let mut redis = Self {
             form,
             password: security.password.map(String::from),
             servers: Vec::new(),
             sentinels: Vec::new(),
-            certificates: security.tls.then(make_certificates),
+            host,
+            proxy: None,
+            certificates: security.tls.then(|| make_certificates(host)),
         };
         match form {
             Form::Standalone => redis.add_server(""),
             Form::Sentinel => redis.start_sentinels(),
-            Form::Cluster => redis.start_cluster(SHARDS),
-            Form::ReplicatedCluster => redis.start_cluster(2 * SHARDS),
+            Form::Cluster => redis.start_cluster(SHARDS, SHARDS),
+            Form::ReplicatedCluster => redis.start_cluster(SHARDS, 2 * SHARDS),
+            Form::OneNodeCluster => redis.start_cluster(1, 1),
+            Form::ShardedService => {
+                redis.start_cluster(SHARDS, SHARDS);
+                redis.proxy = Some(ShardProxy::start(redis.servers[0].port()));
+            }
         }
         redis
     }
@@ -106,7 +133,7 @@ impl Redis {
         }
     }
 
-    fn start_cluster(&mut self, servers: usize) {
+    fn start_cluster(&mut self, shards: usize, servers: usize) {
         let buses: Vec<_> = (0..servers).map(|_| free_port().to_string()).collect();
         for bus in &buses {
             self.add_server(&format!(
@@ -116,8 +143,8 @@ impl Redis {
         }
         for (index, server) in self.servers.iter().enumerate() {
             server.order(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
-            if index < SHARDS {
-                let range = [index * SLOTS / SHARDS, (index + 1) * SLOTS / SHARDS - 1];
+            if index < shards {
+                let range = [index * SLOTS / shards, (index + 1) * SLOTS / shards - 1];
                 let [first, last] = range.map(|slot| slot.to_string());
                 server.order(&["CLUSTER", "ADDSLOTSRANGE", &first, &last]);
             }
@@ -125,7 +152,7 @@ impl Redis {
                 server.order(&["CLUSTER", "MEET", "127.0.0.1", &other.port().to_string(), bus]);
             }
         }
-        for (replica, primary) in self.servers[SHARDS..].iter().zip(&self.servers) {
+        for (replica, primary) in self.servers[shards..].iter().zip(&self.servers) {
             let id = primary.call(&["CLUSTER", "MYID"]);
             wait_until("the replica knows its primary", || {
                 replica.call(&["CLUSTER", "REPLICATE", &id]) == "OK"
@@ -135,7 +162,7 @@ impl Redis {
             wait_until("the cluster is up", || {
                 server.call(&["CLUSTER", "INFO"]).contains("cluster_state:ok")
                     && server.call(&["CLUSTER", "NODES"]).matches("slave").count()
-                        == servers - SHARDS
+                        == servers - shards
             });
         }
         self.wait_for_replicas();
@@ -147,11 +174,14 @@ impl Redis {
         let login =
             self.password.as_ref().map(|password| format!(":{password}@")).unwrap_or_default();
         let hosts = |servers: &[Server]| {
-            let hosts = servers.iter().map(|server| format!("127.0.0.1:{}", server.port()));
+            let hosts = servers.iter().map(|server| format!("{}:{}", self.host, server.port()));
             hosts.collect::<Vec<_>>().join(",")
         };
+        if let Some(proxy) = &self.proxy {
+            return format!("redis://{}:{}", self.host, proxy.port);
+        }
         match self.form {
-            Form::Standalone => format!("{protocol}://{login}{}", hosts(&self.servers)),
+            Form::Standalone | Form::OneNodeCluster => format!("{protocol}://{login}{}", hosts(&self.servers)),
             Form::Sentinel => {
                 format!("{protocol}+sentinel://{login}{}/{MASTER}", hosts(&self.sentinels))
             }
@@ -218,8 +248,8 @@ impl Redis {
     }
 }
 
-/// A directory with `ca.pem`, and `server.pem` and `server.key` for 127.0.0.1.
-fn make_certificates() -> TempDir {
+/// A directory with `ca.pem`, and `server.pem` and `server.key` for `host`.
+fn make_certificates(host: &str) -> TempDir {
     let openssl = |directory: &Path, arguments: &str| {
         let common = "req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
         let output = Command::new("openssl")
@@ -231,10 +261,11 @@ fn make_certificates() -> TempDir {
     };
     let directory = tempfile::tempdir().unwrap();
     openssl(directory.path(), "-subj /CN=authority -keyout ca.key -out ca.pem");
+    let kind = if host.parse::<IpAddr>().is_ok() { "IP" } else { "DNS" };
     openssl(
         directory.path(),
-        "-subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
-         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+        &format!("-subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
+         -addext subjectAltName={kind}:{host} -addext basicConstraints=CA:FALSE"),
     );
     directory
 }

@@ -97,7 +97,7 @@ impl Server {
         self.process().kill();
     }
 
-    /// Starts it again on the same port, without its data, and waits until it answers.
+    /// Starts it again on the same port, with only what it has saved, and waits until it answers.
     pub fn restart(&self) {
         self.kill();
         *self.process() = spawn(self.directory.path(), self.is_sentinel);

@@ -1,3 +1,7 @@
 //! The backend against real servers, below the leases and the failure policy.
 
-mod differential;
+mod backend;
+mod heartbeat;
+mod logs;
+mod memory;
+mod sharding;
