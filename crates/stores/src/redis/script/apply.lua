@@ -410,12 +410,8 @@ SHAPES[HOLDS] = function()
   end
 
   local function save(holds)
-    if holds.ends == 0 then
-      redis.call('DEL', KEYS[holds.key])
-    else
-      redis.call('ZADD', KEYS[holds.key], digits(-holds.total), '')
-      redis.call('PEXPIRE', KEYS[holds.key], ttl_ms(holds.ends - now))
-    end
+    redis.call('ZADD', KEYS[holds.key], digits(-holds.total), '')
+    redis.call('PEXPIRE', KEYS[holds.key], ttl_ms(holds.ends - now))
   end
 
   return { follow = follow, wait = wait, apply = apply, save = save, report = report }

@@ -5,7 +5,9 @@
 
 mod replay;
 mod step;
-pub(super) mod stored;
+mod stored;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
