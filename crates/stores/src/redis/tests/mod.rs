@@ -1,3 +1,2 @@
 //! The backend against real servers, below the leases and the failure policy.
 
-mod differential;
