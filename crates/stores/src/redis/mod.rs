@@ -21,8 +21,8 @@ mod topology;
 
 use std::sync::{Arc, OnceLock};
 
-use futures_util::future::BoxFuture;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use sluicegate_core::changelog::{LogCall, LogReply};
 use sluicegate_core::membership::Membership;
 use sluicegate_core::store::{BucketCharge, Failure, Shard, StoreRequest};

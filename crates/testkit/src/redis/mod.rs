@@ -181,7 +181,9 @@ impl Redis {
             return format!("redis://{}:{}", self.host, proxy.port);
         }
         match self.form {
-            Form::Standalone | Form::OneNodeCluster => format!("{protocol}://{login}{}", hosts(&self.servers)),
+            Form::Standalone | Form::OneNodeCluster => {
+                format!("{protocol}://{login}{}", hosts(&self.servers))
+            }
             Form::Sentinel => {
                 format!("{protocol}+sentinel://{login}{}/{MASTER}", hosts(&self.sentinels))
             }
@@ -264,8 +266,10 @@ fn make_certificates(host: &str) -> TempDir {
     let kind = if host.parse::<IpAddr>().is_ok() { "IP" } else { "DNS" };
     openssl(
         directory.path(),
-        &format!("-subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
-         -addext subjectAltName={kind}:{host} -addext basicConstraints=CA:FALSE"),
+        &format!(
+            "-subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
+         -addext subjectAltName={kind}:{host} -addext basicConstraints=CA:FALSE"
+        ),
     );
     directory
 }

@@ -20,7 +20,8 @@ impl ShardProxy {
     /// Stands before the cluster that has a server on this port.
     pub(super) fn start(seed: u16) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let proxy = Self { port: listener.local_addr().unwrap().port(), is_stopped: Arc::default() };
+        let proxy =
+            Self { port: listener.local_addr().unwrap().port(), is_stopped: Arc::default() };
         let is_stopped = Arc::clone(&proxy.is_stopped);
         thread::spawn(move || {
             let clients = listener.incoming().flatten();

@@ -83,7 +83,9 @@ fn a_replica_refuses_charges_and_heartbeats_whole() {
     let (redis, other) = (Redis::start(Form::Standalone), Redis::start(Form::Standalone));
     redis.servers()[0].order(&["REPLICAOF", "127.0.0.1", &other.servers()[0].port().to_string()]);
     let node = || Node::open(&*redis.url());
-    for failure in [node().take(&charge("r", "k", 10)).unwrap_err(), node().heartbeat().unwrap_err()] {
+    for failure in
+        [node().take(&charge("r", "k", 10)).unwrap_err(), node().heartbeat().unwrap_err()]
+    {
         assert!(failure.cause.contains("READONLY") && failure.kind == Uncharged, "{failure:?}");
     }
 }

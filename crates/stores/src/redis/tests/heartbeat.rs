@@ -1,7 +1,7 @@
 //! What nodes tell each other through Redis.
 
-use sluicegate_core::membership::{Document, NodeId};
 use sluicegate_core::Timestamp;
+use sluicegate_core::membership::{Document, NodeId};
 use sluicegate_testkit::proxy::Proxy;
 use sluicegate_testkit::redis::{Form, Redis};
 use sluicegate_testkit::wait_until;
@@ -25,7 +25,10 @@ fn nodes_hear_each_others_changes_on_the_topics_that_they_follow() {
     assert_eq!(b.hears("second"), [2], "it was said before the topic was followed");
     a.says("first", 3);
     b.says("first", 4);
-    assert_eq!([a.hears("first"), b.hears("first"), b.hears("second")], [&[3, 4][..], &[3, 4], &[2]]);
+    assert_eq!(
+        [a.hears("first"), b.hears("first"), b.hears("second")],
+        [&[3, 4][..], &[3, 4], &[2]]
+    );
 }
 
 #[test]

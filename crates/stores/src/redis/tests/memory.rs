@@ -57,7 +57,8 @@ fn a_full_redis_refuses_only_new_buckets_and_tables() {
     set(server, "maxmemory", 1);
 
     let answers = node.apply(&[request([&old]), request([&old, &new]), request([&old])]);
-    let answers = answers.into_iter().map(|it| it.map(|it| it[0].level.remaining).map_err(|it| it.kind));
+    let answers =
+        answers.into_iter().map(|it| it.map(|it| it[0].level.remaining).map_err(|it| it.kind));
     assert_eq!(answers.collect::<Vec<_>>(), [Ok(8), Err(FailureKind::Full), Ok(7)]);
     assert!(node.backend.condition().is_full);
 
@@ -70,7 +71,10 @@ fn a_full_redis_refuses_only_new_buckets_and_tables() {
     let (name, head) = ("log".to_owned(), Some(LogHead { length: 1, ..LogHead::default() }));
     let commit = LogCall::Commit { name: name.clone(), seen: None, head, entry: Some(vec![1]) };
     assert_eq!(call(commit), Ok(LogReply::Written(true)));
-    assert_eq!(call(LogCall::Draft { name, generation: 1, at: 0, entry: vec![1] }), Err(FailureKind::Full));
+    assert_eq!(
+        call(LogCall::Draft { name, generation: 1, at: 0, entry: vec![1] }),
+        Err(FailureKind::Full)
+    );
 
     set(server, "maxmemory", 0);
     wait_until("there is room", || !node.backend.condition().is_full);

@@ -117,4 +117,3 @@ fn usage_follows_a_slot_that_moves() {
     redis.finish_move(slot, from, to);
     assert_eq!((node.take(&old), node.left(&new)), (Ok(5), 0));
 }
-

@@ -25,7 +25,8 @@ impl Server {
     fn start(backend: Option<Arc<dyn Backend>>, is_admin: bool) -> Arc<Self> {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("sluicegate://{}", listener.local_addr().unwrap());
-        let server = Arc::new(Self { url, host: Host::new(backend).into(), received: Mutex::default() });
+        let server =
+            Arc::new(Self { url, host: Host::new(backend).into(), received: Mutex::default() });
         let accepting = Arc::clone(&server);
         RUNTIME.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -36,13 +37,18 @@ impl Server {
     }
 
     /// Reads `*2`, `$8`, `SG.STORE`, the payload's length and the payload, until the client goes.
-    async fn answer(self: Arc<Self>, mut stream: BufStream<TcpStream>, is_admin: bool) -> Option<()> {
+    async fn answer(
+        self: Arc<Self>,
+        mut stream: BufStream<TcpStream>,
+        is_admin: bool,
+    ) -> Option<()> {
         loop {
             let mut head = String::new();
             for _ in 0..4 {
                 stream.read_line(&mut head).await.ok()?;
             }
-            let length: usize = head.strip_prefix("*2\r\n$8\r\nSG.STORE\r\n$")?.trim().parse().ok()?;
+            let length: usize =
+                head.strip_prefix("*2\r\n$8\r\nSG.STORE\r\n$")?.trim().parse().ok()?;
             let mut payload = vec![0; length + 2];
             stream.read_exact(&mut payload).await.ok()?;
             self.received.lock().extend(&payload);
@@ -106,7 +112,10 @@ fn a_key_travels_as_its_hash_in_the_servers_memory_store_whatever_the_secret_is_
             assert_eq!(node.backend.seal(&card).as_ref(), Some(&sealed.key));
         }
         client.take(&sealed).unwrap();
-        assert_eq!(std::mem::take(&mut *server.host.requests.lock()), vec![StoreRequest::from([sealed]); 3]);
+        assert_eq!(
+            std::mem::take(&mut *server.host.requests.lock()),
+            vec![StoreRequest::from([sealed]); 3]
+        );
         server.host.secret.lock().reverse();
     }
     assert!(!server.has_seen_the_card() && !sidecar.has_seen_the_card());
@@ -122,18 +131,23 @@ fn every_way_to_redis_reaches_the_same_bucket() {
     let secrets = [FleetSecret::default(), FleetSecret::new(b"one"), FleetSecret::new(b"two")];
     for fleet_secret in secrets {
         let open = |url: &str| Node::open(StoreOptions { fleet_secret, ..url.into() });
-        let (direct, server) = (open(&redis.url()), Server::start(Some(open(&redis.url()).backend), false));
+        let (direct, server) =
+            (open(&redis.url()), Server::start(Some(open(&redis.url()).backend), false));
         let (client, card) = (open(&server.url), charge("r", CARD, 10));
         let sealed = BucketCharge { key: direct.backend.seal(&card).unwrap(), ..card.clone() };
-        let left = [direct.take(&card), client.take(&card), direct.take(&sealed), client.take(&sealed)];
+        let left =
+            [direct.take(&card), client.take(&card), direct.take(&sealed), client.take(&sealed)];
         assert_eq!(left, [9, 8, 7, 6].map(Ok), "each secret has buckets of its own");
         assert_eq!(client.backend.seal(&card), Some(sealed.key));
         assert!(!server.has_seen_the_card());
 
-        let stranger = StoreOptions { fleet_secret: FleetSecret::new(b"three"), ..(&*server.url).into() };
+        let stranger =
+            StoreOptions { fleet_secret: FleetSecret::new(b"three"), ..(&*server.url).into() };
         let stranger = Node::open(stranger);
         for failure in [stranger.take(&card).unwrap_err(), stranger.heartbeat().unwrap_err()] {
-            assert!(failure.cause.contains("fleet secret") && failure.kind == FailureKind::Uncharged);
+            assert!(
+                failure.cause.contains("fleet secret") && failure.kind == FailureKind::Uncharged
+            );
         }
     }
 }
@@ -154,7 +168,8 @@ fn changes_need_permission_and_reading_does_not() {
     for is_admin in [false, true] {
         let client = Server::start(None, is_admin).client();
         let logs = |call| RUNTIME.block_on(client.backend.call_logs(call)).map(drop);
-        let draft = |name: &str| LogCall::Draft { name: name.into(), generation: 1, at: 0, entry: vec![1] };
+        let draft =
+            |name: &str| LogCall::Draft { name: name.into(), generation: 1, at: 0, entry: vec![1] };
         let mut reset = charge("r", "k", 1);
         reset.charge.op = Op::Reset;
         let changes = [
