@@ -39,7 +39,8 @@ impl Usage {
         date: Timestamp,
         entries: impl IntoIterator<Item = (Timestamp, u64)>,
     ) -> Option<Self> {
-        let entries = entries.into_iter().map(|(leaves, tokens)| Entry { leaves, tokens }).collect();
+        let entries =
+            entries.into_iter().map(|(leaves, tokens)| Entry { leaves, tokens }).collect();
         let mut log = Log { entries, total: 0, latest: date };
         log.total = log.entries.iter().try_fold(0, |sum: u64, it| sum.checked_add(it.tokens))?;
         Self(State::Log(log)).checked()

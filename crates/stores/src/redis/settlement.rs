@@ -117,7 +117,8 @@ impl<'a> Settlement<'a> {
     pub(super) fn lines(&self, part: &Part) -> impl ExactSizeIterator<Item = Line> {
         part.steps.iter().map(|&(index, op)| {
             let (line, bucket) = (&self.lines[index], self.buckets[index]);
-            let is_debt = matches!(line.charge.quota, Quota::TokenBucket(_) | Quota::LeakyBucket(_));
+            let is_debt =
+                matches!(line.charge.quota, Quota::TokenBucket(_) | Quota::LeakyBucket(_));
             let may_inherit = is_debt && !part.is_alone;
             Line {
                 bucket,

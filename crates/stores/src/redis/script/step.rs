@@ -112,7 +112,8 @@ impl Fields {
 
     fn test(&mut self, charge: &Charge) {
         let Charge { quota, tokens, op, .. } = *charge;
-        if !op.is_admission() {
+        // The verdict on forced tokens says whether they fit, and of holds only the script can tell.
+        if !op.is_admission() && !matches!((quota, op), (Quota::Concurrency(_), Op::Force)) {
             return;
         }
         let size = quota.limit().unwrap_or_default();
@@ -146,7 +147,9 @@ impl Fields {
                 b"subtract"
             }
             (Quota::Concurrency(_), _) | (_, Op::Peek | Op::Release { .. }) => return,
-            (_, Op::Take | Op::Queue { .. } | Op::Hold(_) | Op::Borrow { .. } | Op::Force) => b"add",
+            (_, Op::Take | Op::Queue { .. } | Op::Hold(_) | Op::Borrow { .. } | Op::Force) => {
+                b"add"
+            }
             (_, Op::Backdate { age }) => {
                 self.number("age", if is_window { age.0.min(now.0) } else { 0 });
                 self.number("patience", 0);

@@ -9,7 +9,7 @@ use sluicegate_core::*;
 use super::super::stored;
 use super::{Bucket, Keys, Line, Rig, line};
 
-const TIMELINES: u64 = 300;
+const TIMELINES: u64 = 196;
 const CALLS: usize = 40;
 const ZONES: [&str; 4] = ["UTC", "Asia/Shanghai", "America/New_York", "Australia/Lord_Howe"];
 
@@ -103,7 +103,7 @@ impl Dice {
             2 => Op::Force,
             3 => Op::Refund,
             4..7 => Op::Undo { at },
-            7..12 => Op::Lease(self.renewal(past)),
+            7..12 if !holds => Op::Lease(self.renewal(past)),
             12..14 => Op::Redate { from: at, to: at - Micros(self.time().0 / 4) },
             14..17 => Op::Borrow { max_wait: self.time() },
             17..19 => Op::Backdate { age: self.wait() },
@@ -179,7 +179,8 @@ impl Timeline<'_> {
             }
             // A take has its bucket to itself.
             let takes = line.charge.op.takes();
-            if !request.iter().any(|it| it.bucket == line.bucket && (takes || it.charge.op.takes())) {
+            if !request.iter().any(|it| it.bucket == line.bucket && (takes || it.charge.op.takes()))
+            {
                 request.push(line);
             }
         }

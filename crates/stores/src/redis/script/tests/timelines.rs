@@ -1,6 +1,6 @@
 //! What the script does that the algorithms alone do not.
 
-use sluicegate_core::store::FailureKind;
+use sluicegate_core::store::{FailureKind, Verdicts};
 use sluicegate_core::*;
 
 use super::{Rig, line};
@@ -66,7 +66,8 @@ fn buckets_stored_by_0_1_carry_over() {
     }
     let first = bytes("000000000000f03fd43149e650901943133be82ddf61b7728d965b5c32e59d1f");
     let second = bytes("0000000000000040dcc149e6509019432364f7e4bc83678a40db29f0c3a511d8");
-    let (set, ends) = (b"sg:1:{add}wNSdFcpiQSuGNImI2GX_", [b"1798887888276597", b"1798887888285815"]);
+    let (set, ends) =
+        (b"sg:1:{add}wNSdFcpiQSuGNImI2GX_", [b"1798887888276597", b"1798887888285815"]);
     rig.query::<()>(&[b"ZADD", set, b"-3", b"", ends[0], &first, ends[1], &second]);
 
     let holds = concurrency(10, Micros::from_secs(300));
@@ -94,7 +95,9 @@ fn buckets_stored_by_0_1_carry_over() {
         saves: MINUTE,
         max_wait: Micros::ZERO,
     });
-    assert_eq!(rig.charge("warm", warm_up, 1, Op::Take).fit, Fit::RetryIn(Micros(17_924_040)));
+    let (date, booked) = (Timestamp(0x0006_6414_27b1_1732), Micros(0x0111_8f87));
+    let wait = (date + booked).since(rig.now);
+    assert_eq!(rig.charge("warm", warm_up, 1, Op::Take).fit, Fit::RetryIn(wait));
 }
 
 #[test]
@@ -120,7 +123,7 @@ fn a_clock_that_steps_back_shuts_a_limit_for_one_period_at_most_and_earns_nothin
 fn a_large_cost_on_a_full_concurrency_bucket_takes_few_commands() {
     let mut rig = Rig::start();
     let (quota, start) = (concurrency(3000, MINUTE), rig.now);
-    for call in 0..30 {
+    for call in 0..30_u128 {
         rig.now = start + Micros(call as u64);
         let request = |id| vec![line("slots", Charge::new(quota, 1, hold(call * 100 + id)))];
         rig.call(&(0..100).map(request).collect::<Vec<_>>());
@@ -142,7 +145,8 @@ fn every_queue_of_a_request_books_the_turn_at_which_it_goes() {
     let bank = line("bank", Charge::new(leaky(10, Micros::SECOND, patience), 1, Op::Take));
     let user = |name| line(name, Charge::new(leaky(1, Micros::SECOND, patience), 1, Op::Take));
     let requests = ["a", "a", "b", "b", "c"].map(|name| vec![bank, user(name)]);
-    let waits: Vec<_> = rig.call(&requests).into_iter().map(|it| it.unwrap()[0].fit).collect();
+    let worst = |verdicts: Verdicts| verdicts[0].fit.max(verdicts[1].fit);
+    let waits: Vec<_> = rig.call(&requests).into_iter().map(|it| worst(it.unwrap())).collect();
     let after = |millis| Fit::After(Micros::from_millis(millis));
     let too_late = Fit::RetryIn(Micros::from_millis(100));
     assert_eq!(waits, [after(0), after(1000), after(1100), too_late, after(1200)]);
