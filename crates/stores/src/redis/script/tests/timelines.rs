@@ -66,7 +66,8 @@ fn buckets_stored_by_0_1_carry_over() {
     }
     let first = bytes("000000000000f03fd43149e650901943133be82ddf61b7728d965b5c32e59d1f");
     let second = bytes("0000000000000040dcc149e6509019432364f7e4bc83678a40db29f0c3a511d8");
-    let (set, ends) = (b"sg:1:{add}wNSdFcpiQSuGNImI2GX_", [b"1798887888276597", b"1798887888285815"]);
+    let (set, ends) =
+        (b"sg:1:{add}wNSdFcpiQSuGNImI2GX_", [b"1798887888276597", b"1798887888285815"]);
     rig.query::<()>(&[b"ZADD", set, b"-3", b"", ends[0], &first, ends[1], &second]);
 
     let holds = concurrency(10, Micros::from_secs(300));
