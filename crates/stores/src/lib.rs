@@ -1,9 +1,13 @@
 //! The shared stores of sluicegate: Redis, and the token server's protocol. Applications use them
 //! through the `sluicegate` crate.
 
+#[cfg(feature = "network")]
+mod activity;
 mod backend;
 #[cfg(feature = "network")]
 mod bucket;
+#[cfg(feature = "network")]
+mod connection;
 #[cfg(feature = "network")]
 mod dial;
 mod options;

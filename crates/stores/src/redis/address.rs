@@ -53,8 +53,7 @@ pub(super) struct Login {
 
 impl Login {
     pub(super) fn settings(&self) -> RedisConnectionInfo {
-        let mut settings =
-            RedisConnectionInfo::default().set_skip_set_lib_name().set_db(self.database.into());
+        let mut settings = RedisConnectionInfo::default().set_db(self.database.into());
         if !self.user.is_empty() {
             settings = settings.set_username(&self.user);
         }

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue, ServerError, Value, cmd, pipe};
+use sluicegate_core::store::{Failure, FailureKind, Shard};
 use sluicegate_core::{Error, Timestamp};
 use tokio::task::JoinSet;
 
@@ -16,7 +17,6 @@ use super::link::{Access, IDLE_TIMEOUT, Link, Script, Session};
 use super::topology::Topology;
 use crate::dial::Dialer;
 use crate::{CALL_TIMEOUT, StoreOptions};
-use sluicegate_core::store::{Failure, FailureKind, Shard};
 
 /// A slot that moves while a call follows it takes a MOVED and an ASK, each with a NOSCRIPT.
 const SENDS_MAX: usize = 6;

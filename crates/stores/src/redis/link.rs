@@ -1,29 +1,26 @@
-//! One connection to one server, kept open by a task of its own. Nothing is ever sent twice here.
+//! One connection to one server, kept open by a task of its own.
 
-use std::pin::pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, InfoDict, Pipeline, Value, cmd, pipe};
+use redis::{Cmd, FromRedisValue, InfoDict, Pipeline, RedisError, Value, cmd, pipe};
+use sluicegate_core::store::Failure;
 use sluicegate_core::{Micros, Timestamp};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::activity::IoActivity;
 use super::address::{Host, Login};
 use super::{heartbeat, script};
 use crate::backend::CALL_TIMEOUT;
+use crate::connection::{Connection, End};
 use crate::dial::Dialer;
-use sluicegate_core::store::Failure;
 
 /// A server that has not answered for this long, or for the store's timeout if that is longer, is down.
 pub(super) const IDLE_TIMEOUT: Duration = CALL_TIMEOUT.saturating_sub(Duration::from_millis(100));
-const SILENT: &str = "the server does not answer";
 const REDIAL_AFTER: Duration = Duration::from_millis(100);
 
 /// A Lua script.
@@ -64,13 +61,9 @@ enum State {
 /// An open connection.
 pub(super) struct Session {
     host: Host,
-    connection: MultiplexedConnection,
-    activity: IoActivity,
-    idle_timeout: Duration,
+    connection: Connection,
     /// The server's time as last heard, and when that was.
     clock: Mutex<(Timestamp, Instant)>,
-    /// Why the connection is to be closed.
-    fault: watch::Sender<Option<String>>,
 }
 
 impl Session {
@@ -86,35 +79,21 @@ impl Session {
 
     /// Closes the connection; the server counts as down until a new one is open.
     pub(super) fn close(&self, cause: &str) {
-        self.fault.send_replace(Some(cause.to_owned()));
+        self.connection.fail(&cause);
     }
 
     /// The server's reply, which may be an error.
     pub(super) async fn call(&self, command: &Cmd) -> Result<Value, Failure> {
-        self.wait(self.connection.clone().send_packed_command(command)).await
+        self.connection.call(command).await.map_err(|cause| self.unanswered(&cause))
     }
 
     /// The server's replies, any of which may be an error.
     pub(super) async fn call_all(&self, commands: &Pipeline) -> Result<Vec<Value>, Failure> {
-        self.wait(self.connection.clone().send_packed_commands(commands, 0, commands.len())).await
+        self.connection.call_all(commands).await.map_err(|cause| self.unanswered(&cause))
     }
 
-    async fn wait<T>(
-        &self,
-        reply: impl Future<Output = redis::RedisResult<T>>,
-    ) -> Result<T, Failure> {
-        let mut reply = pin!(reply);
-        loop {
-            let activity = self.activity.count();
-            let cause = match timeout(self.idle_timeout, &mut reply).await {
-                Ok(Ok(reply)) => return Ok(reply),
-                Ok(Err(cause)) => cause.to_string(),
-                Err(_) if self.activity.count() != activity => continue,
-                Err(_) => SILENT.to_owned(),
-            };
-            self.close(&cause);
-            return Err(Failure::unknown(format_args!("{}: {cause}", self.host)));
-        }
+    fn unanswered(&self, cause: &RedisError) -> Failure {
+        Failure::unknown(format_args!("{}: {cause}", self.host))
     }
 
     /// Reads the clock, loads the scripts and checks the eviction policy. The server may refuse any of
@@ -175,9 +154,11 @@ impl Link {
         let mut states = self.state.clone();
         loop {
             match &*states.borrow_and_update() {
-                State::Up(session) => match &*session.fault.borrow() {
-                    Some(cause) => return Err(down(cause)),
+                State::Up(session) => match session.connection.end() {
                     None => return Ok(Arc::clone(session)),
+                    Some(End::Failed(cause)) => return Err(down(&cause)),
+                    // The task is about to dial again.
+                    Some(End::Closed) => {}
                 },
                 State::Down(cause) => return Err(down(cause)),
                 State::Dialling => {}
@@ -212,33 +193,17 @@ async fn serve(
 ) -> Result<(), String> {
     let mut refusal = "the server needs a password; write it in the address as `:PASSWORD@`".into();
     for login in &access.logins {
-        let activity = IoActivity::default();
-        let stream = timeout(access.idle_timeout, access.dialer.dial(&host.name, host.port)).await;
-        let stream =
-            activity.watch(stream.map_err(|_| SILENT)?.map_err(|cause| cause.to_string())?);
-        let (settings, config) =
-            (login.settings(), AsyncConnectionConfig::new().set_response_timeout(None));
-        let log_in = MultiplexedConnection::new_with_config(&settings, stream, config);
-        let (connection, carry) =
-            match timeout(access.idle_timeout, log_in).await.map_err(|_| SILENT)? {
-                Ok(opened) => opened,
-                Err(cause) if cause.is_io_error() => return Err(cause.to_string()),
-                Err(cause) => {
-                    refusal = cause.to_string();
-                    continue;
-                }
-            };
-        let session = Arc::new(Session {
-            host: host.clone(),
-            connection,
-            activity,
-            idle_timeout: access.idle_timeout,
-            clock: Mutex::new((jiff::Timestamp::now().into(), Instant::now())),
-            fault: watch::Sender::new(None),
-        });
-        let mut carrier = JoinSet::new();
-        carrier.spawn(carry);
-
+        let dial = access.dialer.dial(&host.name, host.port);
+        let connection = match Connection::open(dial, login.settings(), access.idle_timeout).await {
+            Ok(connection) => connection,
+            Err(cause) if cause.is_io_error() => return Err(cause.to_string()),
+            Err(cause) => {
+                refusal = cause.to_string();
+                continue;
+            }
+        };
+        let clock = Mutex::new((jiff::Timestamp::now().into(), Instant::now()));
+        let session = Arc::new(Session { host: host.clone(), connection, clock });
         let greeted = async {
             let reply = session.call(&cmd("PING")).await?;
             let is_in = !matches!(reply, Value::ServerError(error) if error.code() == "NOAUTH");
@@ -247,16 +212,15 @@ async fn serve(
             }
             Ok::<_, Failure>(is_in)
         };
-        let mut faults = session.fault.subscribe();
         match greeted.await {
             Ok(false) => continue,
             Ok(true) => _ = state.send_replace(State::Up(Arc::clone(&session))),
             Err(_) => {}
         }
-        return tokio::select! {
-            biased;
-            fault = faults.wait_for(Option::is_some) => fault.ok().and_then(|cause| cause.clone()).map_or(Ok(()), Err),
-            _ = carrier.join_next() => Ok(()),
+        session.connection.ended().await;
+        return match session.connection.end() {
+            Some(End::Failed(cause)) => Err(cause),
+            _ => Ok(()),
         };
     }
     Err(refusal)

@@ -4,7 +4,6 @@
 //! The [`Client`] takes a call to the primary that the [`topology`] names, over that
 //! server's one [`link`].
 
-mod activity;
 mod address;
 mod batch;
 mod client;

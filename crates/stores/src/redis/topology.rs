@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::{FromRedisValue, Value, cmd, pipe};
+use sluicegate_core::store::{Failure, Shard};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -13,7 +14,6 @@ use tokio::time::{sleep, timeout};
 use super::address::{Address, Form, Host};
 use super::keys::SLOTS;
 use super::link::{Access, Link};
-use sluicegate_core::store::{Failure, Shard};
 
 /// A demoted primary may go on accepting writes, so the layout is read again even when all is well.
 const ASK_EVERY: Duration = Duration::from_millis(500);

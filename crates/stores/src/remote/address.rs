@@ -23,7 +23,7 @@ pub(super) enum Endpoint {
 /// A store's address, taken apart.
 pub(super) struct Address {
     pub(super) scheme: String,
-    pub(super) token: Option<Vec<u8>>,
+    pub(super) token: Option<String>,
     pub(super) endpoints: Vec<Endpoint>,
 }
 
@@ -39,8 +39,8 @@ impl Address {
         };
         // Redis addresses are written `:password@`, so that form is taken too.
         let token = credentials.map(|token| token.strip_prefix(':').unwrap_or(token));
-        let token = token.map(|token| percent_decode_str(token).collect());
-        let token = token.or_else(|| options.token.clone().map(String::into_bytes));
+        let token = token.map(|token| percent_decode_str(token).decode_utf8_lossy().into());
+        let token = token.or_else(|| options.token.clone());
         let dialer = Dialer::new(scheme == "sluicegates", options.ca_file.as_deref())?;
         let endpoints = match scheme.as_str() {
             "sluicegate" | "sluicegates" => {

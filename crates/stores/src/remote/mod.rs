@@ -88,13 +88,13 @@ pub(super) fn open(
         let settings = Settings {
             endpoint,
             token: token.clone(),
-            patience: CALL_TIMEOUT.max(options.timeout),
+            idle_timeout: CALL_TIMEOUT.max(options.timeout),
         };
         Arc::new(Server {
             name: name.clone(),
             quick: Link::new(settings.clone()),
             bulky: Link::new(settings.clone()),
-            slow: Link::new(Settings { patience: DOCUMENT_TIMEOUT, ..settings.clone() }),
+            slow: Link::new(Settings { idle_timeout: DOCUMENT_TIMEOUT, ..settings.clone() }),
             settings,
             secret: options.fleet_secret,
             sealer: Mutex::default(),
@@ -153,7 +153,7 @@ impl Server {
         for _ in 0..2 {
             let sealer = self.sealer().await?;
             let (time, heard_at) = self.state.lock().time.ok_or_else(unexpected)?;
-            let not_after = time + (heard_at.elapsed() + self.settings.patience).into();
+            let not_after = time + (heard_at.elapsed() + self.settings.idle_timeout).into();
             let mut payload = wire::encode(&Call::Apply { not_after, sealing: sealer.fingerprint });
             for (position, one) in batch.iter().flat_map(|request| request.iter().enumerate()) {
                 let entry = Entry {

@@ -14,8 +14,6 @@ use sluicegate_core::{Charge, Key, Timestamp};
 use crate::backend::Sealing;
 
 pub(super) const VERSION: u8 = 2;
-/// The longest payload either way: room for the largest rules document.
-pub(super) const PAYLOAD_BYTES_MAX: usize = 64 * 1024 * 1024;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Call<'a> {

@@ -153,6 +153,25 @@ fn every_way_to_redis_reaches_the_same_bucket() {
 }
 
 #[test]
+fn another_kind_of_server_is_named_as_the_cause() {
+    for reply in
+        ["HTTP/1.1 400 Bad Request\r\n\r\n", "-ERR unknown command 'SG.STORE'\r\n", "+OK\r\n"]
+    {
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let node = Node::open(&*format!("sluicegate://{}", listener.local_addr().unwrap()));
+        RUNTIME.spawn(async move {
+            let (mut stream, _) = listener.accept().await?;
+            stream.read_u8().await?;
+            stream.write_all(reply.as_bytes()).await?;
+            stream.read_to_end(&mut Vec::new()).await
+        });
+        let failure = node.take(&charge("r", "k", 1)).unwrap_err();
+        assert!(failure.cause.contains("not a token server"), "{failure:?}");
+        assert_eq!(failure.kind, FailureKind::Uncharged);
+    }
+}
+
+#[test]
 fn clients_hear_each_other_until_they_leave() {
     let server = Server::start(None, false);
     let (a, b) = (server.client(), server.client());
