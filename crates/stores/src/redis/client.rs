@@ -1,8 +1,6 @@
 //! Runs a script on a slot's primary. A call is sent again only after an answer that proves it did not
 //! run, which is why the `redis` crate's cluster client is not used: that resends after a lost reply.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -13,7 +11,9 @@ use tokio::task::JoinSet;
 
 use super::NOT_UNDERSTOOD;
 use super::address::{Address, Form};
+use super::keys::Keys;
 use super::link::{Access, IDLE_TIMEOUT, Link, Script, Session};
+use super::proxy::ProxyDetector;
 use super::topology::Topology;
 use crate::dial::Dialer;
 use crate::{CALL_TIMEOUT, StoreOptions};
@@ -33,8 +33,6 @@ const REFUSALS: [&str; 10] = [
     "READONLY",
     "TRYAGAIN",
 ];
-/// What a sharded service behind one address says, in lower case, of a call with keys in several slots.
-const CROSS_SLOT: [&str; 2] = ["crossslot", "same slot"];
 
 pub(super) struct Refusal {
     pub(super) failure: Failure,
@@ -55,13 +53,12 @@ pub(super) struct Client {
     /// Redis is to do nothing for a call that reaches it later than this.
     pub(super) call_timeout: Duration,
     access: Access,
-    is_behind_proxy: AtomicBool,
     /// Started by the first call, which has a runtime.
     topology: OnceLock<(Arc<Topology>, JoinSet<()>)>,
 }
 
 impl Client {
-    pub(super) fn new(options: &StoreOptions) -> Result<Self, Error> {
+    pub(super) fn new(options: &StoreOptions, keys: &Keys) -> Result<Self, Error> {
         let address = Address::parse(&options.url)
             .map_err(|cause| Error::Store(format!("the Redis address is not valid: {cause}")))?;
         let dialer = Dialer::new(address.tls, options.ca_file.as_deref())?;
@@ -70,11 +67,11 @@ impl Client {
                 dialer: dialer.trusting(address.hosts.iter().map(|host| &*host.name)),
                 logins: vec![address.login.clone()],
                 holds_data: true,
+                proxy: (address.form == Form::Standalone).then(|| ProxyDetector::new(keys).into()),
                 idle_timeout: IDLE_TIMEOUT.max(options.timeout),
             },
             address,
             call_timeout: CALL_TIMEOUT.max(options.timeout),
-            is_behind_proxy: false.into(),
             topology: OnceLock::new(),
         })
     }
@@ -86,7 +83,7 @@ impl Client {
 
     /// Whether the one address has been found to stand for a sharded service.
     pub(super) fn is_behind_proxy(&self) -> bool {
-        self.is_behind_proxy.load(Relaxed)
+        self.access.proxy.as_ref().is_some_and(|proxy| proxy.is_found())
     }
 
     /// The shard that has a slot, as far as is known by now. Behind a proxy any slot may fail by itself.
@@ -106,6 +103,15 @@ impl Client {
     /// Whether any primary is.
     pub(super) fn is_any_full(&self) -> bool {
         self.topology.get().is_some_and(|(topology, _)| topology.is_any_full())
+    }
+
+    /// Waits for the connection to an address that may be a proxy's, as only then is
+    /// [`is_cluster`](Self::is_cluster) known.
+    pub(super) async fn detect_proxy(&self) -> Result<(), Failure> {
+        if self.access.proxy.is_some() {
+            self.primary(0).await?.session().await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn primary(&self, slot: u16) -> Result<Arc<Link>, Failure> {
@@ -181,10 +187,7 @@ impl Client {
         let text = format!("{code} {}", error.details().unwrap_or_default());
         // Before Redis 7, an error inside a script has the code ERR, and its own in the text.
         let says = |code: &str| error.code() == code || text.contains(&format!("-{code} "));
-        let is_cross_slot = CROSS_SLOT.iter().any(|words| text.to_lowercase().contains(words));
-        if is_cross_slot && self.address.form != Form::Cluster {
-            self.is_behind_proxy.store(true, Relaxed);
-        }
+        let is_cross_slot = self.access.proxy.as_ref().is_some_and(|proxy| proxy.hear(&text));
         if says("READONLY") {
             // The name may lead to the new primary by now.
             session.close(&text);

@@ -84,10 +84,10 @@ impl Keys {
         SPREAD.iter().map(|&(_, slot)| slot)
     }
 
-    /// The name of the marker in one of the [`bucket_slots`](Self::bucket_slots).
-    pub(super) fn marker(&self, slot: u16) -> String {
+    /// The name of a key in one of the [`bucket_slots`](Self::bucket_slots).
+    pub(super) fn in_slot(&self, slot: u16, name: &str) -> String {
         let (tag, _) = SPREAD[usize::from(slot / (SLOTS / TAGS))];
-        format!("{}{}}}marker", self.start, tag.escape_ascii())
+        format!("{}{}}}{name}", self.start, tag.escape_ascii())
     }
 
     /// The slot of the keys that belong to the whole fleet.

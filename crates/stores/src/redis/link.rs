@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use futures_util::future::{OptionFuture, join};
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, InfoDict, Pipeline, RedisError, Value, cmd, pipe};
 use sluicegate_core::store::Failure;
@@ -14,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::address::{Host, Login};
+use super::proxy::ProxyDetector;
 use super::{heartbeat, script};
 use crate::backend::CALL_TIMEOUT;
 use crate::connection::{Connection, End};
@@ -47,6 +49,8 @@ pub(super) struct Access {
     pub(super) logins: Vec<Login>,
     /// Whether it holds buckets, as opposed to being a Redis Sentinel.
     pub(super) holds_data: bool,
+    /// For an address that may be a proxy's.
+    pub(super) proxy: Option<Arc<ProxyDetector>>,
     /// A server that is silent for this long is down.
     pub(super) idle_timeout: Duration,
 }
@@ -208,7 +212,9 @@ async fn serve(
             let reply = session.call(&cmd("PING")).await?;
             let is_in = !matches!(reply, Value::ServerError(error) if error.code() == "NOAUTH");
             if is_in && access.holds_data {
-                session.prepare(has_warned).await?;
+                let probe = OptionFuture::from(access.proxy.as_ref().map(|it| it.probe(&session)));
+                let (prepared, probed) = join(session.prepare(has_warned), probe).await;
+                prepared.and(probed.unwrap_or(Ok(())))?;
             }
             Ok::<_, Failure>(is_in)
         };

@@ -12,6 +12,7 @@ mod keys;
 mod link;
 mod logs;
 mod monitor;
+mod proxy;
 mod script;
 mod settlement;
 #[cfg(test)]
@@ -58,7 +59,7 @@ struct Redis {
 impl Redis {
     fn new(options: &StoreOptions, membership: &Arc<Membership>) -> Result<Self, Error> {
         let keys = Keys::new(&options.key_prefix, options.fleet_secret)?;
-        let client = Arc::new(Client::new(options)?);
+        let client = Arc::new(Client::new(options, &keys)?);
         Ok(Self {
             monitor: Arc::new(Monitor::new(Arc::clone(&client), keys.clone())),
             keys,
@@ -104,7 +105,12 @@ impl Backend for Redis {
     }
 
     fn apply<'a>(&'a self, batch: &'a [StoreRequest], answer: Answer<'a>) -> BoxFuture<'a, ()> {
-        self.apply_batch(batch, answer).boxed()
+        Box::pin(async move {
+            match self.client.detect_proxy().await {
+                Ok(()) => self.apply_batch(batch, answer).await,
+                Err(failure) => (0..batch.len()).for_each(|at| answer(at, Err(failure.clone()))),
+            }
+        })
     }
 
     fn heartbeat(&self) -> BoxFuture<'_, Result<(), Failure>> {

@@ -107,7 +107,7 @@ impl Monitor {
     async fn advance_marker(&self, slot: u16) -> Result<(bool, bool), Failure> {
         let seen =
             self.markers.lock().get(&slot).filter(|it| it.2.elapsed() < MARKER_LIFE).copied();
-        let (key, asked_at) = (self.keys.marker(slot), Instant::now());
+        let (key, asked_at) = (self.keys.in_slot(slot, "marker"), Instant::now());
         let write = |command: &mut Cmd| {
             command.arg(1).arg(&key).arg(seen.map_or((0, 0), |(id, count, _)| (id, count)));
             command.arg(fastrand::u64(1..)).arg(MARKER_LIFE.as_millis() as u64);

@@ -36,6 +36,8 @@ pub enum Form {
     OneNodeCluster,
     /// Three primaries behind a strict proxy, which takes neither a password nor TLS.
     ShardedService,
+    /// Three separate servers behind that proxy, so that nothing refuses keys of several slots.
+    RoutedServers,
 }
 
 /// What a client needs to get in.
@@ -91,10 +93,11 @@ impl Redis {
             Form::Cluster => redis.start_cluster(SHARDS, SHARDS),
             Form::ReplicatedCluster => redis.start_cluster(SHARDS, 2 * SHARDS),
             Form::OneNodeCluster => redis.start_cluster(1, 1),
-            Form::ShardedService => {
-                redis.start_cluster(SHARDS, SHARDS);
-                redis.proxy = Some(ShardProxy::start(redis.servers[0].port()));
-            }
+            Form::ShardedService => redis.start_cluster(SHARDS, SHARDS),
+            Form::RoutedServers => (0..SHARDS).for_each(|_| redis.add_server("")),
+        }
+        if matches!(form, Form::ShardedService | Form::RoutedServers) {
+            redis.proxy = Some(ShardProxy::start(redis.servers.iter().map(Server::port).collect()));
         }
         redis
     }

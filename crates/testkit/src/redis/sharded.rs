@@ -1,9 +1,10 @@
 //! A stand-in for a sharded service behind one address, as strict as Tair's proxy is by default.
 //!
-//! It passes commands on to a real cluster and hides that it is one. A script call must name a key,
-//! and keys of only one slot. A script must write each call as `redis.call('NAME', KEYS[…]`.
+//! It picks a server by the hash tag of a call's first key, and follows a cluster's redirections while
+//! hiding that it is one. A script call must name a key. A script must write each call as `redis.call('NAME', KEYS[…]`.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -17,8 +18,8 @@ pub(super) struct ShardProxy {
 }
 
 impl ShardProxy {
-    /// Stands before the cluster that has a server on this port.
-    pub(super) fn start(seed: u16) -> Self {
+    /// Stands before the servers on these ports.
+    pub(super) fn start(ports: Vec<u16>) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let proxy =
             Self { port: listener.local_addr().unwrap().port(), is_stopped: Arc::default() };
@@ -26,7 +27,8 @@ impl ShardProxy {
         thread::spawn(move || {
             let clients = listener.incoming().flatten();
             for client in clients.take_while(|_| !is_stopped.load(Ordering::SeqCst)) {
-                thread::spawn(move || serve(&client, seed));
+                let ports = ports.clone();
+                thread::spawn(move || serve(&client, &ports));
             }
         });
         proxy
@@ -69,7 +71,7 @@ impl Frame {
 
 type Shards = HashMap<u16, BufReader<TcpStream>>;
 
-fn serve(mut client: &TcpStream, seed: u16) -> io::Result<()> {
+fn serve(mut client: &TcpStream, ports: &[u16]) -> io::Result<()> {
     client.set_nodelay(true)?;
     let (mut commands, mut shards) = (BufReader::new(client), Shards::new());
     loop {
@@ -81,7 +83,12 @@ fn serve(mut client: &TcpStream, seed: u16) -> io::Result<()> {
             ["EVAL", script, ..] | ["SCRIPT", "LOAD", script] if !names_its_keys(script) => {
                 Err("bad lua script for redis cluster, keys must be passed in the KEYS array")
             }
-            _ => pass_on(&command, seed, &mut shards),
+            ["EVAL" | "EVALSHA", _, _, key, ..] => {
+                let tag = key.split(['{', '}']).nth(1).unwrap_or(key);
+                let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(tag);
+                pass_on(&command, ports[hash as usize % ports.len()], &mut shards)
+            }
+            _ => pass_on(&command, ports[0], &mut shards),
         };
         client.write_all(&reply.unwrap_or_else(|cause| format!("-ERR {cause}\r\n").into()))?;
     }

@@ -130,13 +130,13 @@ fn a_flush_of_any_one_shard_is_noticed() {
 fn eviction_is_noticed() {
     let redis = Redis::start(Form::Standalone);
     let (watched, server) = (Watched::open(&redis), &redis.servers()[0]);
-    // This policy takes the key that expires first, which is not the marker.
+    // This policy takes the keys that expire first, and so not the marker.
     set(server, "maxmemory-policy", "volatile-ttl");
     server.call(&["SETRANGE", "ballast", "4000000", "x"]);
     server.call(&["EXPIRE", "ballast", "600"]);
     assert_eq!(watched.losses(), 0);
     set(server, "maxmemory", used_memory(server) - 1_000_000);
-    wait_until("the key is evicted", || server.info("evicted_keys") == "1");
+    wait_until("the key is evicted", || server.call(&["EXISTS", "ballast"]) == "0");
     let condition = watched.look();
     assert_eq!((condition.data_losses, condition.is_full), (1, false));
     assert!(condition.last_loss.unwrap().contains("evicted"));

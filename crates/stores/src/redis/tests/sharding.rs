@@ -22,13 +22,15 @@ fn owner<'a>(redis: &'a Redis, charge: &BucketCharge) -> (&'a Server, &'a Server
 
 /// The very first batch has keys in every slot, and no request may fail.
 fn spreads_keys_and_charges_across_slots_all_or_nothing(redis: &Redis) {
+    // A cluster spreads the tags evenly, and a proxy with a hash of its own by chance.
+    let skew = if redis.servers()[0].info("cluster_enabled") == "1" { 50 } else { 200 };
     let node = Node::open(&*redis.url());
     let keys = (0..900).map(|n| request([&charge("spread", &format!("{{same}}{n}"), 1)]));
     assert_eq!(node.admitted(&keys.collect::<Vec<_>>()), 900);
     assert!(node.backend.condition().is_sharded);
     for server in redis.servers() {
         let keys: usize = server.call(&["DBSIZE"]).parse().unwrap();
-        assert!(keys.abs_diff(900 / redis.servers().len()) < 50, "{keys}");
+        assert!(keys.abs_diff(900 / redis.servers().len()) < skew, "{keys}");
     }
 
     let (node, total) = (Node::open(&*redis.url()), charge("total", "all", 10));
@@ -67,6 +69,21 @@ fn a_one_node_cluster_is_found_to_be_sharded() {
 #[ignore = "needs redis-server"]
 fn a_service_behind_a_strict_proxy_is_found_to_be_sharded() {
     spreads_keys_and_charges_across_slots_all_or_nothing(&Redis::start(Form::ShardedService));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_proxy_that_routes_by_the_first_key_is_found_to_be_sharded() {
+    spreads_keys_and_charges_across_slots_all_or_nothing(&Redis::start(Form::RoutedServers));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn one_server_is_not_taken_for_a_sharded_service() {
+    let redis = Redis::start(Form::Standalone);
+    let node = Node::open(&*redis.url());
+    assert_eq!(node.take(&charge("r", "k", 1)), Ok(0));
+    assert!(!node.backend.condition().is_sharded);
 }
 
 #[test]
