@@ -75,15 +75,30 @@ fn unleased(url: &str, timeout: Duration) -> Result<Limiter> {
     Ok(limiter)
 }
 
-/// Decisions a second.
-fn throughput(contender: &mut dyn Contender, together: usize) -> f64 {
+/// Makes decisions for one turn, and says how many.
+fn turn(contender: &mut dyn Contender, together: usize) -> f64 {
     let (started, mut decided) = (Instant::now(), 0);
     while started.elapsed() < TURN {
         let first = fastrand::usize(..HOT_KEYS);
         contender.decide(first..first + together);
         decided += together;
     }
-    decided as f64 / started.elapsed().as_secs_f64()
+    decided as f64
+}
+
+/// Decisions a second.
+fn throughput(contender: &mut dyn Contender, together: usize) -> f64 {
+    let started = Instant::now();
+    turn(contender, together) / started.elapsed().as_secs_f64()
+}
+
+/// Microseconds of Redis's CPU for each decision.
+fn cpu(contender: &mut dyn Contender, together: usize, server: &Server) -> f64 {
+    let seconds = |field| server.info(field).parse::<f64>().expect("Redis gives its CPU time");
+    let used = || seconds("used_cpu_user") + seconds("used_cpu_sys");
+    let before = used();
+    let decided = turn(contender, together);
+    (used() - before) * 1e6 / decided
 }
 
 fn bytes_a_key(contender: &mut dyn Contender, server: &Server) -> Result<f64> {
@@ -123,8 +138,20 @@ fn beside_the_plain_bucket() -> Result<()> {
         ]);
     }
 
-    table("Bytes a key in Redis", &["plain Lua bucket", "sluicegate"]);
+    table(
+        "Microseconds of Redis's CPU for an unleased decision",
+        &["in flight", "plain Lua bucket", "sluicegate", "ratio"],
+    );
     let server = &redis.servers()[0];
+    for together in [1, 16, 64, 512] {
+        let [plain, ours] = in_turns([&mut || cpu(&mut plain, together, server), &mut || {
+            cpu(&mut ours, together, server)
+        }]);
+        let [plain, ours, ratio] = [plain, ours, plain / ours].map(|it| format!("{it:.2}"));
+        row(&[&together, &plain, &ours, &ratio]);
+    }
+
+    table("Bytes a key in Redis", &["plain Lua bucket", "sluicegate"]);
     row(&[&bytes_a_key(&mut plain, server)?.round(), &bytes_a_key(&mut ours, server)?.round()]);
     Ok(())
 }

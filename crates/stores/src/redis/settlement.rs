@@ -220,3 +220,42 @@ impl<'a> Settlement<'a> {
         early
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sluicegate_core::{LeakyBucket, Rate};
+    use sluicegate_testkit::redis::{Form, Redis};
+
+    use super::*;
+    use crate::testing::{Node, charge, request};
+
+    #[test]
+    #[ignore = "needs redis-server"]
+    fn queues_in_several_slots_book_the_turn_at_which_the_request_goes() {
+        let redis = Redis::start(Form::Cluster);
+        let node = Node::open(redis.url().as_str());
+        let hours = |hours: u64| Micros::from_secs(hours * 3600);
+        let queue = |name, key, every| {
+            let mut line = charge(name, key, 1);
+            let rate = Rate::new(1, hours(every)).unwrap();
+            line.charge.quota = Quota::LeakyBucket(LeakyBucket { rate, max_wait: hours(25) });
+            line
+        };
+        let (bank, a, b) = (queue("bank", "all", 1), queue("user", "a", 10), queue("user", "b", 10));
+        let slot = |line| Bucket::of(line, &Default::default()).slot();
+        assert!(slot(&bank) != slot(&a) && slot(&bank) != slot(&b));
+        let waits = |batch: &[_]| -> Vec<_> {
+            let wait = |verdicts: Verdicts| match verdicts[0].fit.max(verdicts[1].fit) {
+                Fit::After(wait) => Some((wait.0 + hours(1).0 / 2) / hours(1).0),
+                _ => None,
+            };
+            node.apply(batch).into_iter().map(|answer| wait(answer.unwrap())).collect()
+        };
+        // In one batch each request's peek at the bank sees none of the others.
+        let first = [request([&bank, &a]), request([&bank, &a])];
+        assert_eq!(waits(&first), [Some(0), Some(10)]);
+        assert_eq!(waits(&[request([&bank, &b])]), [Some(11)]);
+        assert_eq!(waits(&[request([&bank, &b])]), [Some(21)]);
+        assert_eq!(waits(&[request([&bank, &b])]), [None]);
+    }
+}

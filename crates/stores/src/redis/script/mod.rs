@@ -1,4 +1,4 @@
-//! One call of `apply.lua`, whose head describes its arguments and reply.
+//! One call of the script in `lua/`, whose first file describes its arguments and reply.
 //!
 //! The script only changes state. Each charge reaches it as a [`step`], it sends back the buckets'
 //! [`stored`] values as they were before, and the verdicts come from a [`replay`] on those.
@@ -22,7 +22,16 @@ use self::step::Step;
 use super::keys::{Bucket, Keys};
 use super::link::Script;
 
-pub(super) static APPLY: Script = Script::new(include_str!("apply.lua"));
+pub(super) static APPLY: Script = Script::new(concat!(
+    include_str!("lua/0-call.lua"),
+    include_str!("lua/1-plain.lua"),
+    include_str!("lua/2-arithmetic.lua"),
+    include_str!("lua/3-debt.lua"),
+    include_str!("lua/4-windows.lua"),
+    include_str!("lua/5-holds.lua"),
+    include_str!("lua/7-stored.lua"),
+    include_str!("lua/8-batch.lua"),
+));
 
 /// A line shares its step with an equal one among this many of the latest.
 const STEPS_SEARCHED: usize = 8;
@@ -110,6 +119,8 @@ impl Arguments {
         // Writing to memory cannot fail.
         _ = encode::write_f64(&mut out, (now + circumstances.timeout.into()).0 as f64);
         _ = encode::write_bool(&mut out, circumstances.is_full);
+        let is_plain = self.parents.is_empty() && self.steps.iter().all(Step::is_plain);
+        _ = encode::write_bool(&mut out, is_plain && !circumstances.is_full);
         _ = encode::write_array_len(&mut out, self.steps.len() as u32);
         self.steps.iter().for_each(|step| step.write(&mut out, now));
         _ = encode::write_array_len(&mut out, 2 * self.lines.len() as u32);

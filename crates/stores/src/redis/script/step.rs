@@ -6,7 +6,7 @@
 
 use rmp::encode::{self, ByteBuf};
 use sluicegate_core::algorithm::{AHEAD_MAX, LOAN_GRID};
-use sluicegate_core::{Charge, Micros, Op, Quota, Rate, Span, TOKENS_MAX, Timestamp};
+use sluicegate_core::{Charge, Micros, Mode, Op, Quota, Rate, Span, TOKENS_MAX, Timestamp};
 
 use super::Line;
 use super::stored::{COUNT, DEBT, HOLDS, LOG, WARMTH};
@@ -26,6 +26,15 @@ impl Step {
         let Line { charge, is_unbounded, .. } = *line;
         let adds = matches!(charge.op, Op::Force | Op::Backdate { .. } | Op::Lease(_));
         Self { charge, is_last, needs_memory: is_unbounded && (adds || charge.op.takes()) }
+    }
+
+    /// Whether it is an enforced take from a token bucket whose ticks are exact in a double.
+    pub(super) fn is_plain(&self) -> bool {
+        let Charge { quota: Quota::TokenBucket(bucket), tokens, op: Op::Take, mode: Mode::Enforce } = self.charge
+        else {
+            return false;
+        };
+        tokens <= bucket.burst && bucket.burst.saturating_mul(bucket.rate.period().0) < TOKENS_MAX
     }
 
     /// Writes it as a map, for a server whose clock shows about `now`.

@@ -9,7 +9,7 @@ use sluicegate_core::*;
 use super::super::stored;
 use super::{Bucket, Keys, Line, Rig, line};
 
-const TIMELINES: u64 = 196;
+const TIMELINES: u64 = 245;
 const CALLS: usize = 40;
 const ZONES: [&str; 4] = ["UTC", "Asia/Shanghai", "America/New_York", "Australia/Lord_Howe"];
 
@@ -20,6 +20,8 @@ struct Dice {
     tokens: u64,
     /// The longest period.
     micros: u64,
+    /// Whether nearly every charge is a take, so that whole batches are plain.
+    is_plain: bool,
 }
 
 impl Dice {
@@ -27,7 +29,7 @@ impl Dice {
         let mut rng = Rng::with_seed(seed);
         let tokens = rng.choice([3, 12, 12, 5000, 1 << 40, TOKENS_MAX]).unwrap();
         let micros = rng.choice([20, 1_000_000, 3_600_000_000, 1 << 42]).unwrap();
-        Self { rng, tokens, micros }
+        Self { rng, tokens, micros, is_plain: seed % 5 == 4 }
     }
 
     fn up_to(&mut self, most: u64) -> u64 {
@@ -99,6 +101,7 @@ impl Dice {
         let id = if let Some(&(Op::Hold(id), _)) = earlier { id } else { HoldId([0; 16]) };
         let holds = quota.family() == Family::Holds;
         match self.rng.u8(..36) {
+            _ if self.is_plain && self.rng.u8(..30) > 0 => Op::Take,
             0..2 => Op::Peek,
             2 => Op::Force,
             3 => Op::Refund,
@@ -158,7 +161,7 @@ impl Timeline<'_> {
     fn edit_rules(&mut self) {
         for (algorithm, quota) in &mut self.rules {
             if self.dice.rng.u8(..12) == 0 {
-                if *algorithm < 5 && self.dice.rng.bool() {
+                if *algorithm < 5 && !self.dice.is_plain && self.dice.rng.bool() {
                     *algorithm = self.dice.rng.u8(..5);
                 }
                 *quota = self.dice.quota(*algorithm);
@@ -174,7 +177,7 @@ impl Timeline<'_> {
             let mut line = line(&rule.to_string(), charge);
             let past = self.past.entry(line.bucket).or_default();
             line.charge.op = self.dice.op(&charge.quota, past, self.rig.now);
-            if self.dice.rng.u8(..8) == 0 {
+            if self.dice.rng.u8(..8) == 0 && !self.dice.is_plain {
                 line.charge.mode = Mode::Shadow;
             }
             // A take has its bucket to itself.
@@ -288,7 +291,10 @@ fn the_script_keeps_the_state_of_the_rust() {
     let mut verdicts = Vec::new();
     for seed in 0..timelines {
         let mut dice = Dice::new(seed);
-        let mut rule = |algorithm| (algorithm, dice.quota(algorithm));
+        let mut rule = |algorithm| {
+            let algorithm = if dice.is_plain { 0 } else { algorithm };
+            (algorithm, dice.quota(algorithm))
+        };
         let rules = vec![rule((seed % 7) as u8), rule((seed / 7 % 7) as u8)];
         rig.now = Timestamp(dice.rng.u64(1_700_000_000_000_000..2_000_000_000_000_000));
         rig.keys = Keys::new(&seed.to_string(), FleetSecret::default()).unwrap();

@@ -1,0 +1,42 @@
+-- The commonest batch only takes from token buckets. While those have no loans and keep their rate,
+-- a debt is one number of ticks. On meeting anything else this leaves the batch, untouched, to the rest.
+local function take_plainly()
+  local ticks, rates, taken, first, is_admitted, admitted = {}, {}, {}, 1, true, 0
+  for line = 1, #lines, 2 do
+    local key, step = lines[line], steps[lines[line + 1]]
+    local owed, period = ticks[key], step.period
+    if not owed then
+      local value = redis.call('GET', KEYS[key])
+      owed, reply[key + 2], rates[key], taken[key] = 0, value, step, false
+      if value then
+        if value:byte() ~= DEBT then return end
+        local _, rate, unit, at, whole, part, _, on_loan = cmsgpack.unpack(value)
+        owed = whole * period + part
+        if on_loan or rate ~= step.rate or unit ~= period or at > now or owed >= TOKENS_MAX then return end
+        owed = owed - (now - at) * rate
+        if owed < 0 then owed = 0 end
+      end
+      ticks[key] = owed
+    elseif rates[key].rate ~= step.rate or rates[key].period ~= period then
+      return
+    end
+    if owed > step.room * period then is_admitted = false end
+    if step.is_last then
+      for at = first, is_admitted and line or 0, 2 do
+        key, step = lines[at], steps[lines[at + 1]]
+        ticks[key], taken[key] = ticks[key] + step.tokens * step.period, true
+      end
+      first, is_admitted, admitted = line + 2, true, is_admitted and admitted + 1 or admitted
+    end
+  end
+  for key = 1, #KEYS do
+    if taken[key] then
+      local owed, rate, period = ticks[key], rates[key].rate, rates[key].period
+      local value = cmsgpack.pack(DEBT, rate, period, now, (owed - owed % period) / period, owed % period, 0)
+      redis.call('SET', KEYS[key], value, 'PX', ttl_ms(owed / rate))
+    end
+  end
+  reply[2] = admitted
+  return true
+end
+if is_plain and take_plainly() then return reply end
