@@ -4,7 +4,6 @@
 //! The [`Client`] takes a call to the primary that the [`topology`] names, over that
 //! server's one [`link`].
 
-mod activity;
 mod address;
 mod batch;
 mod client;
@@ -21,8 +20,8 @@ mod topology;
 
 use std::sync::{Arc, OnceLock};
 
-use futures_util::future::BoxFuture;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use sluicegate_core::changelog::{LogCall, LogReply};
 use sluicegate_core::membership::Membership;
 use sluicegate_core::store::{BucketCharge, Failure, Shard, StoreRequest};
