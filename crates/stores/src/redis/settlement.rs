@@ -241,7 +241,8 @@ mod tests {
             line.charge.quota = Quota::LeakyBucket(LeakyBucket { rate, max_wait: hours(25) });
             line
         };
-        let (bank, a, b) = (queue("bank", "all", 1), queue("user", "a", 10), queue("user", "b", 10));
+        let (bank, a, b) =
+            (queue("bank", "all", 1), queue("user", "a", 10), queue("user", "b", 10));
         let slot = |line| Bucket::of(line, &Default::default()).slot();
         assert!(slot(&bank) != slot(&a) && slot(&bank) != slot(&b));
         let waits = |batch: &[_]| -> Vec<_> {

@@ -30,7 +30,8 @@ impl Step {
 
     /// Whether it is an enforced take from a token bucket whose ticks are exact in a double.
     pub(super) fn is_plain(&self) -> bool {
-        let Charge { quota: Quota::TokenBucket(bucket), tokens, op: Op::Take, mode: Mode::Enforce } = self.charge
+        let Charge { quota: Quota::TokenBucket(bucket), tokens, op: Op::Take, mode: Mode::Enforce } =
+            self.charge
         else {
             return false;
         };
