@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sluicegate::Rules;
-use sluicegate::core::rules::parse_duration;
+use sluicegate_core::rules::parse_duration;
 use sluicegate_server::TokenFile;
 
 /// A duration as a rules file writes it, such as `50ms` or `10min`.

@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 use parking_lot::RwLock;
 use twox_hash::XxHash3_128;
 
+use crate::Family;
+
 static NAMES: LazyLock<RwLock<HashMap<&'static str, RuleName>>> = LazyLock::new(RwLock::default);
 
 /// Parts a variant's suffix from its parent's name. No rule's name holds a control character.
@@ -30,7 +32,9 @@ impl RuleName {
             let parent = text.rsplit_once(VARIANT_MARK).map(|(parent, _)| Self::new(parent));
             let mut names = NAMES.write();
             names.get(text).copied().unwrap_or_else(|| {
-                let salt = XxHash3_128::oneshot(text.as_bytes());
+                let hash = XxHash3_128::oneshot(text.as_bytes());
+                // A variant's salt starts as its parent's, which keeps a key's two buckets in one shard.
+                let salt = parent.map_or(hash, |parent| parent.0.salt ^ (hash >> 16));
                 let name = Self(Box::leak(Box::new(Interned { text: text.into(), salt, parent })));
                 names.insert(name.as_str(), name);
                 name
@@ -72,10 +76,11 @@ impl RuleName {
         &self.0.text
     }
 
-    /// A hash of the text that is the same in every process and version.
-    #[inline]
-    pub fn salt(self) -> u128 {
-        self.0.salt
+    /// What the name adds to the identity of a bucket of this family, the same in every process and
+    /// version.
+    #[inline(always)]
+    pub fn salt(self, family: Family) -> u128 {
+        self.0.salt.rotate_left(family as u32)
     }
 }
 

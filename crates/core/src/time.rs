@@ -41,6 +41,11 @@ impl Micros {
         self.0.div_ceil(Self::SECOND.0)
     }
 
+    /// The same as a [`Duration`].
+    pub const fn to_duration(self) -> Duration {
+        Duration::from_micros(self.0)
+    }
+
     /// Seconds with their fraction.
     pub fn as_secs_f64(self) -> f64 {
         self.0 as f64 / Self::SECOND.0 as f64
@@ -101,6 +106,21 @@ impl Sub<Micros> for Timestamp {
     #[inline]
     fn sub(self, duration: Micros) -> Self {
         Self(self.0.saturating_sub(duration.0))
+    }
+}
+
+/// One moment, on both of a node's clocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Now {
+    /// The time of day, by which rules and buckets in memory go. It may be set, either way.
+    pub wall: Timestamp,
+    /// The time by which leases and timeouts go, which is never set.
+    pub steady: Timestamp,
+}
+
+impl From<Timestamp> for Now {
+    fn from(time: Timestamp) -> Self {
+        Self { wall: time, steady: time }
     }
 }
 

@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use sluicegate::core::TOKENS_MAX;
 use sluicegate::http::{Ambiguous, Attributes, Head, Headers, TrustedProxies};
+use sluicegate::internal::Internal;
 use sluicegate::{Attribute, Decision, Item, Limiter, Pending};
+use sluicegate_core::TOKENS_MAX;
 use smallvec::SmallVec;
 
 use crate::access::Access;

@@ -1,45 +1,16 @@
 //! The answer to a request.
 
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::ser::SerializeStruct;
-use serde::{Deserialize, Serialize, Serializer};
-use sluicegate_core::{Fit, Level, Micros, Mode, Quota, Verdict};
+use serde::{Serialize, Serializer};
+use sluicegate_core::engine::{Decided, Ruling};
+use sluicegate_core::{BucketOp, Fit, Micros, Mode, Policy, Quota, Reason, RequestError, RuleName};
 
-use crate::store::Line;
-use crate::{RuleName, Ticket};
-
-/// Why a request was denied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Reason {
-    /// A limit is used up for now.
-    Limit,
-    /// The cost is more than a bucket ever holds.
-    TooLarge,
-    /// A limit is zero.
-    Blocked,
-    /// A breaker is open.
-    BreakerOpen,
-    /// The store is unreachable, and the rule says to deny then.
-    StoreUnavailable,
-    /// The emergency switch is at `deny-all`.
-    Emergency,
-}
-
-impl Reason {
-    /// The name used in JSON and metrics.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Limit => "limit",
-            Self::TooLarge => "too-large",
-            Self::Blocked => "blocked",
-            Self::BreakerOpen => "breaker-open",
-            Self::StoreUnavailable => "store-unavailable",
-            Self::Emergency => "emergency",
-        }
-    }
-}
+use crate::node::{Deliver, Node};
+use crate::ticket::Ticket;
 
 /// Whether a request may go ahead, and the state of the rule that came closest to stopping it.
 ///
@@ -48,143 +19,129 @@ impl Reason {
 #[derive(Debug)]
 #[must_use = "a request may go ahead only if its decision is allowed"]
 pub struct Decision {
-    rule: Option<RuleName>,
-    quota: Quota,
-    fit: Fit,
-    level: Level,
-    /// The reason for a `Fit::RetryIn`.
-    cause: Reason,
-    degraded: bool,
-    pub(crate) ticket: Option<Ticket>,
+    ruling: Ruling,
+    ticket: Option<Ticket>,
+    notes: Option<Notes>,
 }
 
-/// One rule's part in a decision.
-#[derive(Clone, Copy)]
-pub(crate) struct Part<'a> {
-    rule: RuleName,
-    quota: &'a Quota,
-    verdict: &'a Verdict,
-    fit: Fit,
-    cause: Reason,
-    degraded: bool,
+/// What few decisions have. Its drop is out of line, so that dropping a decision stays two tests.
+#[derive(Debug)]
+struct Notes(ManuallyDrop<Option<Box<Rare>>>);
+
+#[derive(Debug, Default)]
+struct Rare {
+    error: Option<RequestError>,
+    would_deny: Vec<RuleName>,
 }
 
-impl<'a> Part<'a> {
+impl Drop for Notes {
+    #[inline(never)]
+    fn drop(&mut self) {
+        self.0.take();
+    }
+}
+
+/// Whether the rule is in shadow mode and does not fit, or one of its stages does not.
+#[inline(always)]
+fn would_deny(op: &BucketOp<'_>) -> bool {
+    op.flagged || (op.charge.mode == Mode::Shadow && !op.fit().fits())
+}
+
+impl Notes {
+    #[cold]
+    fn of(ops: &[BucketOp<'_>], error: Option<RequestError>) -> Self {
+        let mut rare = Rare { error, ..Rare::default() };
+        for rule in ops.iter().filter(|op| would_deny(op)).map(BucketOp::rule_name) {
+            if !rare.would_deny.contains(&rule) {
+                rare.would_deny.push(rule);
+            }
+        }
+        Self(ManuallyDrop::new(Some(Box::new(rare))))
+    }
+}
+
+/// Delivers a [`Decision`].
+pub(crate) struct ToDecision;
+
+impl Deliver for ToDecision {
+    type Output = Decision;
+
     #[inline(always)]
-    pub(crate) fn plain(rule: RuleName, quota: &'a Quota, verdict: &'a Verdict) -> Self {
-        Self { rule, quota, verdict, fit: verdict.fit, cause: Reason::Limit, degraded: false }
+    fn deliver(self, node: &Arc<Node>, _: &Policy, decided: Decided<'_>) -> Decision {
+        let Decided { ruling, ops, receipt, error, .. } = decided;
+        let notes = (error.is_some() || ops.iter().any(would_deny)).then(|| Notes::of(ops, error));
+        Decision { ruling, ticket: receipt.map(|receipt| Ticket::new(node, receipt)), notes }
+    }
+
+    fn discard(mut decision: Decision) {
+        decision.abandon();
     }
 }
 
 impl Decision {
-    /// The decision of no rule at all.
-    #[inline]
-    pub(crate) fn unruled(fit: Fit, cause: Reason) -> Self {
-        Self {
-            rule: None,
-            quota: Quota::Unlimited,
-            fit,
-            level: Level::default(),
-            cause,
-            degraded: false,
-            ticket: None,
-        }
+    /// A decision that holds nothing.
+    pub(crate) fn of(ruling: Ruling) -> Self {
+        Self { ruling, ticket: None, notes: None }
     }
 
-    /// The decision of one bucket.
-    #[inline]
-    pub(crate) fn of(rule: RuleName, quota: Quota, verdict: Verdict) -> Self {
-        Self {
-            rule: Some(rule),
-            quota,
-            level: verdict.level,
-            ..Self::unruled(verdict.fit, Reason::Limit)
-        }
+    /// Ends its ticket as that of a call that was never made.
+    pub(crate) fn abandon(&mut self) {
+        self.ticket.take().into_iter().for_each(|ticket| ticket.abandon(Duration::ZERO));
     }
 
-    /// The decision of several enforced rules: the worst fit, or where all fit, the least remaining.
-    #[inline(always)]
-    pub(crate) fn fold<'a>(parts: impl Iterator<Item = Part<'a>>) -> Self {
-        let (mut worst, mut degraded) = (Fit::NOW, false);
-        let mut chosen: Option<(Part<'_>, u64)> = None;
-        for part in parts {
-            let remaining = if matches!(part.quota, Quota::Unlimited) {
-                u64::MAX
-            } else {
-                part.verdict.level.remaining
-            };
-            let is_closer = match chosen {
-                Some((_, least)) if worst.fits() && part.fit.fits() => remaining < least,
-                Some(_) => part.fit > worst,
-                None => true,
-            };
-            if is_closer {
-                chosen = Some((part, remaining));
-            }
-            worst = worst.max(part.fit);
-            degraded |= part.degraded;
-        }
-        let Some((part, _)) = chosen else { return Self::unruled(Fit::NOW, Reason::Limit) };
-        Self {
-            fit: worst,
-            cause: part.cause,
-            degraded,
-            ..Self::of(part.rule, *part.quota, *part.verdict)
-        }
-    }
-
-    /// The decision of settled lines.
-    #[inline]
-    pub(crate) fn of_lines<'a, 'k: 'a>(lines: impl Iterator<Item = &'a Line<'k>>) -> Self {
-        Self::fold(lines.filter(|line| line.charge.mode == Mode::Enforce).map(|line| Part {
-            fit: line.fit(),
-            cause: line.cause,
-            degraded: line.degraded,
-            ..Part::plain(line.rule, &line.charge.quota, &line.verdict)
-        }))
+    fn rare(&self) -> Option<&Rare> {
+        self.notes.as_ref()?.0.as_deref()
     }
 
     /// Whether the request may go ahead, after [`wait`](Self::wait).
     #[inline]
     pub fn is_allowed(&self) -> bool {
-        self.fit.fits()
+        self.ruling.fit.fits()
     }
 
     /// Why it was denied.
     #[inline]
     pub fn reason(&self) -> Option<Reason> {
-        match self.fit {
-            Fit::After(_) => None,
-            Fit::RetryIn(_) => Some(self.cause),
-            Fit::TooLarge => Some(Reason::TooLarge),
-            Fit::Blocked => Some(Reason::Blocked),
-        }
+        self.ruling.reason()
     }
 
-    /// The denying rule with the longest wait, or else the one with the least remaining; `None` if no
+    /// What is wrong with the request, if it was denied as [invalid](Reason::Invalid).
+    #[inline]
+    pub fn error(&self) -> Option<&RequestError> {
+        self.rare()?.error.as_ref()
+    }
+
+    /// The rules in shadow mode that would have denied the request.
+    #[inline]
+    pub fn would_deny(&self) -> &[RuleName] {
+        self.rare().map_or(&[], |rare| &rare.would_deny)
+    }
+
+    /// The denying rule with the longest wait, or else the one with the least left of its limit; `None` if no
     /// rule matched.
     #[inline]
     pub fn rule(&self) -> Option<&'static str> {
-        self.rule.map(RuleName::as_str)
+        self.ruling.rule.map(RuleName::as_str)
     }
 
     /// That rule's quota for this request.
+    #[doc(hidden)]
     #[inline]
     pub fn quota(&self) -> &Quota {
-        &self.quota
+        &self.ruling.quota
     }
 
     /// How much that rule's bucket holds: a token bucket's burst, a window's limit. `None` if nothing
     /// limits the request.
     #[inline]
     pub fn limit(&self) -> Option<u64> {
-        self.quota.limit()
+        self.ruling.quota.limit()
     }
 
     /// How much of the limit is left, after this request if it was admitted.
     #[inline]
     pub fn remaining(&self) -> Option<u64> {
-        (!matches!(self.quota, Quota::Unlimited)).then_some(self.level.remaining)
+        (!matches!(self.ruling.quota, Quota::Unlimited)).then_some(self.ruling.level.remaining)
     }
 
     /// When the same request will pass if nothing else is taken: zero if it just did, `None` if it
@@ -202,23 +159,23 @@ impl Decision {
 
     #[inline]
     fn retry_micros(&self) -> Option<Micros> {
-        match self.fit {
+        match self.ruling.fit {
             Fit::After(_) => Some(Micros::ZERO),
             Fit::RetryIn(wait) => Some(wait),
             Fit::TooLarge | Fit::Blocked => None,
         }
     }
 
-    /// The time until the bucket is as good as new.
+    /// The time until the bucket has fully refilled.
     #[inline]
     pub fn reset(&self) -> Duration {
-        self.level.reset.into()
+        self.ruling.level.reset.into()
     }
 
     /// [`reset`](Self::reset) in milliseconds, rounded up.
     #[inline]
     pub fn reset_ms(&self) -> u64 {
-        self.level.reset.millis_up()
+        self.ruling.level.reset.millis_up()
     }
 
     /// How long an admitted request must wait for its turn in a leaky bucket.
@@ -235,13 +192,13 @@ impl Decision {
 
     #[inline]
     fn wait_micros(&self) -> Micros {
-        if let Fit::After(wait) = self.fit { wait } else { Micros::ZERO }
+        if let Fit::After(wait) = self.ruling.fit { wait } else { Micros::ZERO }
     }
 
     /// Whether it was made by `on_failure`, because the store was unreachable.
     #[inline]
     pub fn is_degraded(&self) -> bool {
-        self.degraded
+        self.ruling.degraded
     }
 
     /// Takes out the ticket, if the request has one.
@@ -254,7 +211,8 @@ impl Decision {
 /// The JSON of the HTTP API, but for `ticket`, which only [`Ticket::detach`] can give as text.
 impl Serialize for Decision {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let length = 7 + usize::from(!self.is_allowed()) + usize::from(self.degraded);
+        let optional = [!self.is_allowed(), self.is_degraded(), !self.would_deny().is_empty()];
+        let length = 7 + optional.into_iter().filter(|&is_there| is_there).count();
         let mut fields = serializer.serialize_struct("Decision", length)?;
         fields.serialize_field("allowed", &self.is_allowed())?;
         if let Some(reason) = self.reason() {
@@ -266,30 +224,12 @@ impl Serialize for Decision {
         fields.serialize_field("retry_after_ms", &self.retry_after_ms())?;
         fields.serialize_field("reset_ms", &self.reset_ms())?;
         fields.serialize_field("wait_ms", &self.wait_ms())?;
-        if self.degraded {
+        if self.ruling.degraded {
             fields.serialize_field("degraded", &true)?;
         }
-        fields.end()
-    }
-}
-
-/// A decision with what each matching rule made of the request.
-#[derive(Debug)]
-pub struct Report {
-    /// The decision on the whole request.
-    pub decision: Decision,
-    /// One line for each item and rule that applies to it, in that order.
-    pub lines: Vec<Line<'static>>,
-}
-
-impl Report {
-    /// What the rules made of one of the request's items, by its position.
-    pub fn item(&self, item: usize) -> Decision {
-        match self.decision.reason() {
-            Some(Reason::Emergency) => Decision::unruled(self.decision.fit, Reason::Emergency),
-            _ => {
-                Decision::of_lines(self.lines.iter().filter(|line| usize::from(line.item) == item))
-            }
+        if !self.would_deny().is_empty() {
+            fields.serialize_field("would_deny", self.would_deny())?;
         }
+        fields.end()
     }
 }

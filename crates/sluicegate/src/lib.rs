@@ -4,50 +4,50 @@
 //! use sluicegate::{Limiter, Rules};
 //!
 //! let limiter = Limiter::new(Rules::parse("rules: [{name: orders, per: [user], limit: 1/min}]")?);
-//! assert!(limiter.check(&[("user", "u1")]).is_allowed());
-//! assert!(!limiter.check(&[("user", "u1")]).is_allowed());
-//! # Ok::<(), sluicegate::Error>(())
+//! let permit = limiter.admit(&[("user", "u1")])?;
+//! // … the work, for as long as `permit` lives …
+//! assert!(limiter.admit(&[("user", "u1")]).is_err());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
 //! [`Limiter`] says which call to choose. By default it counts in this process's memory and needs no
-//! async runtime. These features add more:
-//!
-//! | Feature | Adds |
-//! |---|---|
-//! | `redis` | Redis or Valkey as the store: standalone, Redis Sentinel and Cluster |
-//! | `remote` | a sluicegate token server as the store |
-//! | `config-centres` | rules from Nacos and Apollo |
-//! | `tower` | a layer for axum, hyper and tonic |
-//! | `prometheus` | metrics in Prometheus's text format |
+//! async runtime. The features `redis`, `remote`, `config-centres`, `tower`, `http` and `prometheus` add
+//! shared stores, rule sources, a layer for servers and metrics as text.
 
 mod clock;
 mod decision;
-mod fleet;
+mod histogram;
 #[cfg(feature = "http")]
 pub mod http;
-mod item;
+#[doc(hidden)]
+pub mod internal;
 mod limiter;
 pub mod live;
-mod memory;
 pub mod metrics;
+mod node;
 mod pending;
+mod permit;
 mod persist;
 pub mod protect;
+mod report;
+mod request;
 pub mod store;
 mod ticket;
 #[cfg(feature = "tower")]
 pub mod tower;
 
 pub use clock::ManualClock;
-pub use decision::{Decision, Reason, Report};
-pub use item::{Action, Attribute, Item};
+pub use decision::Decision;
 pub use limiter::{Builder, Limiter, RuleHandle};
-pub use memory::MemoryStatus;
 pub use pending::Pending;
+pub use permit::{Denied, Permit};
 #[cfg(fuzzing)]
 pub use persist::fuzz_usage_file;
-/// The rules, quotas and algorithms that a limiter is made of.
-pub use sluicegate_core as core;
-pub use sluicegate_core::rules::{Rules, RulesError};
-pub use sluicegate_core::{Emergency, Error, Micros, RuleName, Timestamp};
-pub use ticket::{Outcome, Ticket, TicketError};
+pub use report::{Report, RuleResult};
+pub use request::Request;
+pub use sluicegate_core::engine::{Attribute, Item};
+pub use sluicegate_core::memory::MemoryStatus;
+pub use sluicegate_core::rules::{RuleBuilder, Rules, RulesError};
+pub use sluicegate_core::stage::{Action, Outcome};
+pub use sluicegate_core::{Emergency, Error, Micros, Reason, RequestError, RuleName, Timestamp};
+pub use ticket::{Ticket, TicketError};

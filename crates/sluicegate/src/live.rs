@@ -17,14 +17,3 @@ pub use sluicegate_control::{
     Rights, RuleSet, RuleSource, SetStatus, Status, Table, TableStatus, TemporaryLimit, Version,
     required_rights,
 };
-
-use crate::Builder;
-
-impl Builder {
-    /// Takes one [rule set](RuleSet) from a file or a config centre, and follows its changes.
-    /// [`rules_from`](Self::rules_from) does so for the default set.
-    pub fn rule_set_from(mut self, name: &str, source: RuleSource) -> Self {
-        self.live.sets.push((name.to_owned(), source));
-        self
-    }
-}

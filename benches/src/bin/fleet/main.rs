@@ -1,17 +1,18 @@
 //! Ten nodes on one limit: simulated, with real limiters on Redis, and the cost of a leased check.
 //!
-//! Name `simulated`, `real` or `speed` to run only that part. The last two need `redis-server`.
+//! Name `simulated`, `seeds`, `real` or `speed` to run only that part. The last two need `redis-server`.
 
 mod real;
 mod speed;
 
-use sluicegate::Rules;
-use sluicegate::core::{Micros, Quota};
 use sluicegate_bench::{row, table};
-use sluicegate_testkit::simulation::{Charging, Faults, Outcome, Scenario, Shape, Traffic};
+use sluicegate_core::Micros;
+use sluicegate_testkit::simulation::{Faults, Outcome, Scenario, Shape, Traffic};
 
 const ALGORITHMS: [&str; 3] = ["token-bucket", "fixed-window", "sliding-window"];
 const LIMIT: f64 = 5000.0;
+/// By then the nodes hold their leases and standing shares.
+const WARM_AFTER: Micros = Micros::from_secs(5);
 const LOADS: [f64; 2] = [0.8, 2.0];
 
 /// One row of a table: 5,000/s for all, and 1,000/s for each merchant if there are any.
@@ -32,44 +33,32 @@ impl Case {
             let shapes = [Shape::Even, Shape::MovingHotNode];
             cases.extend(shapes.map(|shape| Self { algorithm, load, shape, merchants: 0 }));
         }
-        for merchants in [20, 10_000] {
-            cases.extend(LOADS.map(|load| Self {
-                algorithm: ALGORITHMS[0],
-                load,
-                shape: Shape::Even,
-                merchants,
-            }));
+        for (algorithm, merchants) in
+            [(ALGORITHMS[0], 20), (ALGORITHMS[0], 10_000), (ALGORITHMS[2], 10_000)]
+        {
+            cases.extend(LOADS.map(|load| Self { algorithm, load, shape: Shape::Even, merchants }));
         }
         cases
     }
 
-    fn rules(self) -> Rules {
-        let text = format!(
-            "rules: [{{name: total, algorithm: {}, limit: {LIMIT}/s}},
-                     {{name: merchant, match: {{merchant: '*'}}, per: [merchant], limit: 1000/s}}]",
-            self.algorithm
-        );
-        Rules::parse(&text).unwrap()
-    }
-
     fn scenario(self, seconds: u64) -> Scenario {
-        let Self { load, shape, merchants, .. } = self;
-        let quotas: Vec<Quota> = self.rules().list().iter().map(|rule| rule.quota).collect();
-        let duration = Micros::from_secs(seconds);
+        let Self { algorithm, load, shape, merchants } = self;
+        let (per_second, duration) = (LIMIT * load, WARM_AFTER + Micros::from_secs(seconds));
         Scenario {
             traffic: Traffic {
                 seed: 1,
                 nodes: 10,
-                per_second: LIMIT * load,
+                per_second,
                 shape,
                 merchants,
                 cost_max: 1,
                 duration,
             },
-            total: quotas[0],
-            merchant: quotas[1],
+            total: format!("algorithm: {algorithm}, limit: {LIMIT}/s"),
+            merchant: format!("algorithm: {algorithm}, limit: 1000/s"),
+            daily: None,
             faults: Faults::NONE,
-            charging: Charging::AtExpiry,
+            warm_after: WARM_AFTER,
         }
     }
 
@@ -97,8 +86,8 @@ impl Case {
             &format!("{:.0}%", self.load * 100.0),
             &if self.shape == Shape::Even { "even" } else { "moving hot node" },
             &outcome.over,
-            &percent(outcome.admitted, outcome.central),
-            &percent(outcome.offered - outcome.admitted, outcome.offered),
+            &percent(outcome.steady_admitted.0, outcome.steady_admitted.1),
+            &percent(outcome.steady.0 - outcome.steady_admitted.0, outcome.steady.0),
             &format!("{:.1}", outcome.steady.0 as f64 / outcome.steady.1 as f64),
         ];
         row(&[&cells, more].concat());
@@ -106,16 +95,31 @@ impl Case {
 }
 
 fn simulated() {
-    Case::table("Ten simulated nodes on 5,000/s for 60 s; round trips after the first second", &[]);
+    Case::table("Ten simulated nodes on 5,000/s for 60 s once warm; heartbeats included", &[]);
     Case::all().into_iter().for_each(|case| case.row(case.scenario(60).run(), &[]));
 }
 
+/// Runs troubled scenarios, as many as `SEEDS` says or else 10,000.
+fn seeds() {
+    let seeds =
+        std::env::var("SEEDS").map_or(10_000, |seeds| seeds.parse().expect("SEEDS is a number"));
+    let broken = |seed| Some((seed, Scenario::troubled(seed).run().broken_promise()?));
+    let broken: Vec<_> = (0..seeds)
+        .filter_map(broken)
+        .inspect(|(seed, why)| eprintln!("seed {seed}: {why}"))
+        .collect();
+    table("Simulated fleets with every fault", &["Seeds", "With a broken promise"]);
+    row(&[&seeds, &broken.len()]);
+}
+
 fn main() -> anyhow::Result<()> {
-    let parts: [(&str, fn()); 3] =
-        [("simulated", simulated), ("real", real::run), ("speed", speed::run)];
+    let parts: [(&str, fn()); 4] =
+        [("simulated", simulated), ("seeds", seeds), ("real", real::run), ("speed", speed::run)];
     let named: Vec<_> = std::env::args().skip(1).collect();
     if let Some(unknown) = named.iter().find(|name| parts.iter().all(|(part, _)| part != name)) {
-        anyhow::bail!("there is no part named {unknown:?}: choose from simulated, real and speed");
+        anyhow::bail!(
+            "there is no part named {unknown:?}: choose from simulated, seeds, real and speed"
+        );
     }
     for (part, run) in parts {
         if named.is_empty() || named.iter().any(|name| name == part) {

@@ -1,5 +1,6 @@
 //! Sentinel's token requests, with the attributes that a server's `--sentinel` port gives them.
 
+use sluicegate::internal::Internal;
 use sluicegate::{Action, Attribute, Decision, Emergency, Item, Limiter, Micros, Pending, Rules};
 use sluicegate_bindings::{Error, ErrorKind};
 use sluicegate_control::import::{self, File};

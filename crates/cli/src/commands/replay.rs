@@ -7,8 +7,8 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use sluicegate::Micros;
-use sluicegate::core::rules::parse_duration;
 use sluicegate::live::Table;
+use sluicegate_core::rules::parse_duration;
 use sluicegate_traffic::{
     DateOrder, Encoding, Error, Input, LogFormat, ReadOptions, Reading, Replay, TableFile, TimeUnit,
 };

@@ -43,7 +43,7 @@ impl Usual {
 
 /// The demand of all of a rule's keys that are not tightened. Seconds are numbered from the epoch.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Crowd {
+pub struct RuleBaseline {
     /// The second being counted.
     second: u64,
     /// The demand in the one before, and what was usual until then.
@@ -53,7 +53,7 @@ pub struct Crowd {
     busy_second: u64,
 }
 
-impl Crowd {
+impl RuleBaseline {
     /// The second being counted.
     #[inline]
     pub fn second(&self) -> u64 {
@@ -115,7 +115,7 @@ impl fmt::Display for Shift {
 
 /// One key's demand and history.
 #[derive(Clone, Copy, Debug)]
-pub struct Habit {
+pub struct KeyBaseline {
     /// The second being counted, and its requests.
     second: u64,
     requests: u64,
@@ -126,9 +126,9 @@ pub struct Habit {
     allowance: Option<u64>,
 }
 
-impl Habit {
+impl KeyBaseline {
     /// A key that is first seen now.
-    pub fn new(crowd: &Crowd) -> Self {
+    pub fn new(crowd: &RuleBaseline) -> Self {
         let second = crowd.second;
         let usual = Usual::default();
         Self { second, requests: 0, busy_second: second, usual, streak: 0, allowance: None }
@@ -158,17 +158,17 @@ impl Habit {
     }
 
     /// Whether the key has been silent for a whole `history`.
-    pub fn is_stale(&self, settings: &Anomaly, crowd: &Crowd) -> bool {
+    pub fn is_stale(&self, settings: &Anomaly, crowd: &RuleBaseline) -> bool {
         is_forgotten(settings, self.busy_second, crowd.second)
     }
 
     /// Judges the seconds that have ended since the key was last looked at.
     #[inline]
-    pub fn catch_up(&mut self, settings: &Anomaly, crowd: &Crowd) -> Option<Shift> {
+    pub fn catch_up(&mut self, settings: &Anomaly, crowd: &RuleBaseline) -> Option<Shift> {
         if self.second < crowd.second { self.judge(settings, crowd) } else { None }
     }
 
-    fn judge(&mut self, settings: &Anomaly, crowd: &Crowd) -> Option<Shift> {
+    fn judge(&mut self, settings: &Anomaly, crowd: &RuleBaseline) -> Option<Shift> {
         if self.is_stale(settings, crowd) {
             return std::mem::replace(self, Self::new(crowd)).allowance.map(|_| Shift::Released);
         }

@@ -7,7 +7,7 @@ mod sample;
 mod settings;
 
 pub use adaptive::{Cause, Controller, Load, Reading};
-pub use anomaly::{Crowd, Habit, Shift};
+pub use anomaly::{KeyBaseline, RuleBaseline, Shift};
 pub use breaker::{Admission, Call, Circuit, Position, Transition};
 pub use sample::Sample;
 pub use settings::{Adaptive, Anomaly, Breaker};

@@ -12,6 +12,7 @@ use http_body_util::{BodyExt, Empty, LengthLimitError, Limited, StreamBody};
 use hyper::body::{Frame, Incoming};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use prost::{DecodeError, Message};
+use sluicegate::Micros;
 
 /// Before each message: whether it is compressed, and its length.
 const PREFIX_BYTES: usize = 5;
@@ -72,6 +73,21 @@ impl From<DecodeError> for Refusal {
     fn from(cause: DecodeError) -> Self {
         Self::invalid(cause.to_string())
     }
+}
+
+/// How long the caller waits, from a `grpc-timeout` of up to eight digits and a unit.
+pub(super) fn timeout(header: &[u8]) -> Option<Micros> {
+    let (unit, digits) = header.split_last().filter(|(_, digits)| digits.len() <= 8)?;
+    let count: u64 = str::from_utf8(digits).ok()?.parse().ok()?;
+    Some(Micros(match unit {
+        b'H' => count * 3_600_000_000,
+        b'M' => count * 60_000_000,
+        b'S' => count * 1_000_000,
+        b'm' => count * 1000,
+        b'u' => count,
+        b'n' => count / 1000,
+        _ => return None,
+    }))
 }
 
 /// Reads a call's one message.

@@ -101,7 +101,9 @@ impl Caller {
                     return Err(Refusal::new(Status::Unauthenticated, cause));
                 }
                 let call = Call::named(metadata(Call::METADATA))?;
-                let request = Request::decode(self.receive(body, request::BYTES_MAX).await?)?;
+                let timeout = metadata("grpc-timeout").and_then(grpc::timeout);
+                let request =
+                    Request::decode(self.receive(body, request::BYTES_MAX).await?, timeout)?;
                 Ok(grpc::unary(&request.answer(context, call).await?))
             }
             HEALTH_CHECK => health::check(context, self.receive(body, health::BYTES_MAX).await?),

@@ -14,9 +14,9 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use prost::Message;
-use sluicegate::core::{FixedWindow, Key, Quota, Span};
 use sluicegate::{Action, Attribute, Item, Limiter, Micros, Pending, Reason, Report, RuleName};
 use sluicegate_control::import::envoy_attribute_names;
+use sluicegate_core::{FixedWindow, Key, Quota, Span};
 use smallvec::SmallVec;
 
 use super::grpc::Refusal;
@@ -63,10 +63,14 @@ impl Call {
 type Part<'a> = (&'a Descriptor, SmallVec<[Attribute<'a>; 8]>);
 
 /// A request that is within the limits and means something.
-pub(super) struct Request(RateLimitRequest);
+pub(super) struct Request {
+    message: RateLimitRequest,
+    /// The longest that it may queue. After its timeout, Envoy would send it on before its turn.
+    max_wait: Option<Micros>,
+}
 
 impl Request {
-    pub fn decode(encoded: Bytes) -> Result<Self, Refusal> {
+    pub fn decode(encoded: Bytes, timeout: Option<Micros>) -> Result<Self, Refusal> {
         let (descriptors, entries) = RateLimitRequest::count(&encoded)?;
         if descriptors > DESCRIPTORS_MAX || entries > ENTRIES_MAX {
             return Err(Refusal::too_large(format!(
@@ -88,7 +92,10 @@ impl Request {
                 "the limit of descriptor {} has no known unit, or too long a window",
                 position + 1
             ))),
-            None => Ok(Self(request)),
+            // A tenth of the timeout is left for the decision and the way back.
+            None => {
+                Ok(Self { message: request, max_wait: timeout.map(|it| Micros(it.0 / 10 * 9)) })
+            }
         }
     }
 
@@ -98,7 +105,7 @@ impl Request {
         context: &Context,
         call: Call,
     ) -> Result<RateLimitResponse, Refusal> {
-        let (limiter, descriptors) = (&context.limiter, &self.0.descriptors);
+        let (limiter, descriptors) = (&context.limiter, &self.message.descriptors);
         let spend = if call == Call::Report { Action::Force } else { Action::Take };
         let submitted = self.with_parts(descriptors.iter(), |parts| {
             for (descriptor, attributes) in parts.iter().filter(|(it, _)| !it.is_negative_hits) {
@@ -128,7 +135,7 @@ impl Request {
     }
 
     fn looks_like_a_report(&self) -> bool {
-        let descriptors = || self.0.descriptors.iter();
+        let descriptors = || self.message.descriptors.iter();
         descriptors().all(|descriptor| descriptor.hits_addend.is_some())
             && descriptors().any(|descriptor| {
                 !descriptor.is_negative_hits && descriptor.hits_addend.is_some_and(|cost| cost > 1)
@@ -142,7 +149,7 @@ impl Request {
     ) -> T {
         let named: SmallVec<[_; 2]> = descriptors.map(Named::new).collect();
         let parts: SmallVec<[_; 2]> =
-            named.iter().map(|it| (it.descriptor, it.attributes(&self.0.domain))).collect();
+            named.iter().map(|it| (it.descriptor, it.attributes(&self.message.domain))).collect();
         run(&parts)
     }
 
@@ -155,7 +162,7 @@ impl Request {
     }
 
     fn cost(&self, descriptor: &Descriptor) -> u64 {
-        descriptor.hits_addend.unwrap_or(self.0.hits_addend.max(1).into())
+        descriptor.hits_addend.unwrap_or(self.message.hits_addend.max(1).into())
     }
 
     fn item<'a>(
@@ -177,14 +184,15 @@ impl Request {
                 let multiplier = limit.multiplier().map(u32::to_be_bytes);
                 let window: SmallVec<[u8; 8]> =
                     unit.into_iter().chain(multiplier.into_iter().flatten()).collect();
-                let mut parts = SmallVec::<[&[u8]; 8]>::from_slice(&[&self.0.domain, &window]);
+                let mut parts =
+                    SmallVec::<[&[u8]; 8]>::from_slice(&[&self.message.domain, &window]);
                 parts.extend(
                     descriptor.entries.iter().flat_map(|it| [it.key.as_bytes(), &it.value]),
                 );
                 Item::for_bucket(*OVERRIDE, Key::join(&parts), quota, cost)
             }
         };
-        item.action(action).without_ticket()
+        self.max_wait.into_iter().fold(item, Item::max_wait).action(action).without_ticket()
     }
 }
 

@@ -1,8 +1,8 @@
 //! A report as Envoy's response.
 
 use bytes::Bytes;
-use sluicegate::core::Quota;
 use sluicegate::{Decision, Micros, Report};
+use sluicegate_core::Quota;
 
 use super::messages::{
     Code, Descriptor, DescriptorStatus, HeaderValue, RateLimit, RateLimitResponse, Seconds, Unit,

@@ -274,6 +274,19 @@ async fn an_overrides_window_is_its_unit_times_its_multiplier() {
 }
 
 #[tokio::test]
+async fn a_call_takes_no_turn_that_it_cannot_wait_for() {
+    let mut gate =
+        Fixture::new("{name: q, algorithm: leaky-bucket, limit: 20/s, max_wait: 60ms}").await;
+    // The turns are at 0 and 50 ms.
+    for (timeout, code) in
+        [("20m", Code::Ok), ("20m", Code::OverLimit), ("49000u", Code::OverLimit), ("1S", Code::Ok)]
+    {
+        gate.metadata = vec![("grpc-timeout", timeout)];
+        assert_eq!(gate.ask(0, &[of("a=b")]).await.unwrap().overall_code(), code, "{timeout}");
+    }
+}
+
+#[tokio::test]
 async fn the_reply_waits_its_turn_and_concurrency_is_passed_over() {
     let mut gate = Fixture::new("{name: q, algorithm: leaky-bucket, limit: 5/s}, {name: c, algorithm: concurrency, limit: 1}").await;
     let started = Instant::now();

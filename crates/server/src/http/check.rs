@@ -43,7 +43,7 @@ pub(super) fn done(context: &Context, body: &[u8]) -> Result<Pending<Response>, 
         let status = match cause {
             TicketError::Malformed => StatusCode::BAD_REQUEST,
             TicketError::NotOpen => StatusCode::NOT_FOUND,
-            TicketError::StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
         };
         Failure::new(status, cause).into()
     }))

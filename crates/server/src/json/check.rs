@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use sluicegate::Attribute;
-use sluicegate::core::TOKENS_MAX;
+use sluicegate_core::TOKENS_MAX;
 use smallvec::SmallVec;
 
 use crate::context::{ATTRIBUTES_MAX, BadRequest};

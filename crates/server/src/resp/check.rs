@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use sluicegate::internal::Internal;
 use sluicegate::{Attribute, Decision, Outcome};
 use smallvec::SmallVec;
 

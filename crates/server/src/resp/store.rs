@@ -1,6 +1,7 @@
 //! The command of nodes that use this server as their store.
 
-use sluicegate::store::Permission;
+use sluicegate::Pending;
+use sluicegate_stores::remote::{Permission, Served, serve};
 
 use super::Replies;
 use super::handshake::Client;
@@ -10,12 +11,13 @@ use crate::context::Context;
 /// `SG.STORE payload`
 pub(super) fn execute(context: &Context, client: &Client, payload: &[u8], out: &mut Replies) {
     let permission = if client.grant.as_ref().is_some_and(|grant| grant.has(Role::Admin)) {
-        Permission::Change
+        Permission::CHANGE
     } else {
-        Permission::Charge
+        Permission::CHARGE
     };
-    match context.limiter.serve_store(payload, permission) {
-        Ok(reply) => out.when(reply, |reply, out| out.bulk(&reply)),
+    match serve(&context.limiter, payload, permission) {
+        Ok(Served::Ready(reply)) => out.when(Pending::Ready(reply), |reply, out| out.bulk(&reply)),
+        Ok(Served::Later(reply)) => out.when(Pending::Later(reply), |reply, out| out.bulk(&reply)),
         Err(cause) => out.error(format_args!("ERR {cause}")),
     }
 }

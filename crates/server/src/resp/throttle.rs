@@ -3,8 +3,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use sluicegate::core::{Key, Quota, Rate, TOKENS_MAX, TokenBucket};
+use sluicegate::internal::Internal;
 use sluicegate::{Action, Decision, Item, Micros, RuleName};
+use sluicegate_core::{Key, Quota, Rate, TOKENS_MAX, TokenBucket};
 
 use super::parse::integer;
 use super::reply::echo;

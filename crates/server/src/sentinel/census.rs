@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 use sluicegate::Limiter;
+use sluicegate::internal::Internal;
 
 /// Every client counts in this namespace as well as in its own.
 const ALL: &str = "*";

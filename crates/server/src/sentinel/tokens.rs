@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use sluicegate::internal::Internal;
 use sluicegate::{Action, Attribute, Decision, Emergency, Item, Limiter, Micros, Pending};
 use smallvec::SmallVec;
 

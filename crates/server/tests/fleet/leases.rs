@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use sluicegate::internal::Internal;
 use sluicegate::{Attribute, Item, Limiter, ManualClock, Reason, Timestamp};
 use sluicegate_testkit::redis::{Form, Redis};
 use sluicegate_testkit::wait_until;

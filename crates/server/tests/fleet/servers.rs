@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use sluicegate::internal::Internal;
 use sluicegate::store::StoreOptions;
 use sluicegate::{Action, Attribute, Item, Limiter, Rules};
 use sluicegate_server::{Config, FrontEnd, Server, Tls};
@@ -40,7 +41,7 @@ fn a_token_charges_and_only_the_admin_token_changes() {
     let nobody: &[Attribute<'_>] = &[];
     let reset =
         |node: &Limiter| drop(node.decide(&[Item::new(nobody, 1).action(Action::Reset)]).wait());
-    let swap = |node: &Limiter| node.swap_document(u64::MAX >> 16, String::new()).wait();
+    let swap = |node: &Limiter| node.host().swap_document(u64::MAX >> 16, String::new());
     let caller = node(with("caller%2Fsecret%401"), FIVE);
     assert!(!status(&caller).address.contains("secret"));
     assert_eq!(passed(&caller, NOBODY, 6), 5);

@@ -8,39 +8,43 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 use parking_lot::Mutex;
-use sluicegate_core::{Family, Key, Mode};
+use sluicegate_core::engine::{Attribute, Item};
+use sluicegate_core::stage::Action;
+use sluicegate_core::{BucketId, Family};
 
-use super::{Limiter, bytes};
-use crate::store::Line;
-use crate::{Action, Attribute, Decision, Item, Micros, Report, RuleName};
+use super::Limiter;
+use crate::{Decision, Micros, Request};
 
 /// A concurrency slot is usually freed long before its hold runs out, so its queue asks this often.
 const POLL_HOLDS: Duration = Duration::from_millis(2);
 /// The head of a queue asks at least this often, in case the rules have changed.
 const POLL_RULES: Duration = Duration::from_secs(1);
 
-type Bucket = (RuleName, Key<'static>);
-
 /// For each bucket with a queue, the signal that its last caller has left.
 #[derive(Default)]
-pub(super) struct Queues(Mutex<HashMap<Bucket, oneshot::Receiver<()>>>);
+pub(super) struct Queues(Mutex<HashMap<BucketId, oneshot::Receiver<()>>>);
 
 /// A place in a queue, given up on drop.
 struct Turn<'a> {
     queues: &'a Queues,
-    bucket: Bucket,
+    bucket: BucketId,
     left: oneshot::Sender<()>,
 }
 
-fn bucket(line: &Line<'static>) -> Bucket {
-    (line.rule, line.key.clone())
+/// A decision that waits for its turn. If the wait is given up, its call was never made.
+struct Queued(Option<Decision>);
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        self.0.iter_mut().for_each(Decision::abandon);
+    }
 }
 
 impl Queues {
     /// Joins a bucket's queue. The receiver fires when the caller ahead has left.
-    fn join(&self, bucket: Bucket) -> (Turn<'_>, Option<oneshot::Receiver<()>>) {
+    fn join(&self, bucket: BucketId) -> (Turn<'_>, Option<oneshot::Receiver<()>>) {
         let (left, signal) = oneshot::channel();
-        let ahead = self.0.lock().insert(bucket.clone(), signal);
+        let ahead = self.0.lock().insert(bucket, signal);
         (Turn { queues: self, bucket, left }, ahead)
     }
 }
@@ -55,6 +59,14 @@ impl Drop for Turn<'_> {
 }
 
 impl Limiter {
+    /// Waits for an admitted request's turn in a leaky bucket.
+    pub(super) async fn take_turn(&self, decision: Decision) -> Decision {
+        let wait = decision.wait();
+        let mut queued = Queued(Some(decision));
+        self.node.clock.sleep(wait).await;
+        queued.0.take().expect("it is there until now")
+    }
+
     /// Blocks until the request is admitted and, in a leaky bucket, its turn has come. Callers in this
     /// process that wait for the same bucket are admitted in the order that they came.
     ///
@@ -88,16 +100,17 @@ impl Limiter {
         cost: u64,
         timeout: Duration,
     ) -> Decision {
-        let attributes: Vec<Attribute<'_>> = bytes(attributes).collect();
+        let attributes: Vec<Attribute<'_>> = Request::new(attributes).matching().0.collect();
         let ask = |action| self.submit(&[Item::new(&attributes, cost).action(action)]);
-        let (clock, queues) = (&self.engine.clock, &self.engine.queues);
+        let (clock, queues) = (&self.node.clock, &self.shared.queues);
         let deadline = self.now() + Micros::from(timeout);
         let time_left = || Duration::from(deadline.since(self.now()));
 
         let mut awaited = None;
         if !queues.0.lock().is_empty() {
-            let Report { lines, .. } = ask(Action::Peek).await;
-            awaited = lines.iter().map(bucket).find(|bucket| queues.0.lock().contains_key(bucket));
+            let ops = ask(Action::Peek).await.ops;
+            awaited =
+                ops.iter().map(|op| op.id).find(|bucket| queues.0.lock().contains_key(bucket));
         }
         let mut turn = None;
         loop {
@@ -109,11 +122,11 @@ impl Limiter {
                     futures_util::future::select(ahead, timer).await;
                 }
             }
-            let Report { decision, lines } = ask(Action::Take).await;
+            let report = ask(Action::Take).await;
+            let (decision, ops) = (report.decision, report.ops);
             if decision.is_allowed() {
                 drop(turn);
-                clock.sleep(decision.wait()).await;
-                return decision;
+                return self.take_turn(decision).await;
             }
             let for_holds = decision.quota().family() == Family::Holds;
             match decision
@@ -121,9 +134,7 @@ impl Limiter {
                 .map(|wait| if for_holds { wait.min(POLL_HOLDS) } else { wait })
             {
                 Some(wait) if wait <= time_left() => {
-                    let denies =
-                        |line: &&Line<'_>| line.charge.mode == Mode::Enforce && !line.fit().fits();
-                    awaited = lines.iter().find(denies).map(bucket);
+                    awaited = ops.iter().find(|op| op.denies()).map(|op| op.id);
                     if turn.is_some() || awaited.is_none() {
                         clock.sleep(wait.min(POLL_RULES)).await;
                     }

@@ -3,14 +3,25 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::housekeeper::Chore;
-use super::{Engine, Housekeeper, Limiter};
+use std::time::Duration;
+
+use sluicegate_core::FleetSecret;
+use sluicegate_core::engine::Engine;
+use sluicegate_core::fleet::{self, Fleet};
+use sluicegate_core::membership::{Membership, NodeId};
+use sluicegate_core::memory::Memory;
+
+use super::housekeeper::{Housekeeper, PeriodicThread};
+use super::{Limiter, Shared};
 use crate::clock::Clock;
 use crate::live::{Live, RuleSource};
-use crate::memory::Memory;
-use crate::persist::{SAVE_EVERY, Saver};
-use crate::store::{Membership, Node, NodeId, StoreOptions};
+use crate::node::{Driver, Node, TicketKeys};
+use crate::persist::DataDirectory;
+use crate::store::StoreOptions;
 use crate::{Error, ManualClock, Rules};
+
+/// No check should wait longer, and sums of times up to here cannot overflow.
+const TIMEOUT_MAX: Duration = Duration::from_secs(3600);
 
 /// Chooses a [`Limiter`]'s rules, store and clock.
 ///
@@ -25,10 +36,11 @@ use crate::{Error, ManualClock, Rules};
 #[derive(Default)]
 #[must_use]
 pub struct Builder {
-    pub(crate) live: sluicegate_control::Settings,
+    live: sluicegate_control::Settings,
     store: StoreOptions,
     clock: Option<ManualClock>,
     max_keys: Option<usize>,
+    fleet_secret: Option<Vec<u8>>,
 }
 
 impl Builder {
@@ -45,6 +57,13 @@ impl Builder {
     /// [`rules`](Self::rules) stand in until it has given good ones.
     pub fn rules_from(mut self, source: RuleSource) -> Self {
         self.live.source = Some(source);
+        self
+    }
+
+    /// Takes one [rule set](crate::live::RuleSet) from a file or a config centre, and follows its
+    /// changes. [`rules_from`](Self::rules_from) does so for the default set.
+    pub fn rule_set_from(mut self, name: &str, source: RuleSource) -> Self {
+        self.live.sets.push((name.to_owned(), source));
         self
     }
 
@@ -74,36 +93,71 @@ impl Builder {
     }
 
     /// Keeps in this directory what must survive a restart: the last good rules, the emergency switch,
-    /// the audit log and, on the memory store, usage.
+    /// the audit log, and the usage that no shared store has.
     pub fn data_dir(mut self, directory: impl Into<PathBuf>) -> Self {
         self.live.data_dir = Some(directory.into());
         self
     }
 
+    /// Keys every digest that leaves the process, and signs tickets. Without it, whoever reads the store
+    /// can search for a short value such as a card number. Every node on a store needs the same.
+    pub fn fleet_secret(mut self, secret: &[u8]) -> Self {
+        self.fleet_secret = Some(secret.to_vec());
+        self
+    }
+
     /// Starts the limiter.
     pub fn build(self) -> Result<Limiter, Error> {
-        let clock = self.clock.map_or_else(Clock::system, Clock::Manual);
-        let max_keys = self.max_keys.unwrap_or(Self::DEFAULT_MAX_KEYS);
-        let data_dir = self.live.data_dir.clone().filter(|_| self.store.is_memory());
-        let saver =
-            data_dir.map(|directory| Saver::open(&directory, max_keys, clock.now())).transpose()?;
-        let memory = saver.as_ref().map_or_else(|| Arc::new(Memory::new(max_keys)), Saver::memory);
-        let saver = saver.map(|mut saver| {
-            let clock = clock.clone();
-            Chore::start("sluicegate-save", SAVE_EVERY, move |is_last| {
-                saver.save(clock.now(), is_last)
-            })
-        });
-        let node =
-            Node { clock, memory, membership: Arc::new(Membership::new(NodeId(rand::random()))) };
-        let shared = (!self.store.is_memory())
-            .then(|| crate::fleet::connect(&self.store, node.clone()))
-            .transpose()?;
-        let engine = Arc::new(Engine::new(node, shared));
-        let housekeeper = Arc::new(Housekeeper::start(Arc::clone(&engine), saver));
-        let (live, mut follow) = Live::start(engine.clone(), self.live)?;
-        let follow = move |is_last: bool| _ = is_last || follow();
-        housekeeper.add_first(Chore::start("sluicegate-live", Live::TICK, follow));
-        Ok(Limiter { engine, live, housekeeper })
+        let Self { mut live, mut store, clock, max_keys, fleet_secret } = self;
+        if let Some(secret) = &fleet_secret {
+            (live.fleet_secret, store.fleet_secret) =
+                (FleetSecret::new(secret), FleetSecret::new(secret));
+        }
+        let (clock, max_keys) = (Clock::new(clock), max_keys.unwrap_or(Self::DEFAULT_MAX_KEYS));
+        // The system's generator, as the thread's own is the same in a parent and its forked child.
+        let mut random = <rand::rngs::StdRng as rand::SeedableRng>::from_os_rng();
+        let membership = Arc::new(Membership::new(NodeId(rand::Rng::random(&mut random))));
+        let open = || {
+            Ok::<_, Error>((fleet_settings(&store)?, sluicegate_stores::open(&store, &membership)?))
+        };
+        let shared = (!store.is_memory()).then(open).transpose()?;
+        let address = shared.as_ref().map(|(_, backend)| backend.address());
+        let open = |path| DataDirectory::open(path, address.as_deref(), max_keys, clock.now().wall);
+        let mut directory = live.data_dir.as_deref().map(open).transpose()?;
+        let memory = match &directory {
+            Some(directory) => directory.memory(),
+            None => Arc::new(Memory::new(max_keys, rand::Rng::random(&mut random))),
+        };
+        let ticket_keys = TicketKeys::new(fleet_secret.as_deref(), memory.secret(), &membership);
+        let (mut fleet, mut driver) = (None, None);
+        if let Some((settings, backend)) = shared {
+            let fleet = fleet.insert(Arc::new(Fleet::new(
+                settings,
+                Arc::clone(&memory),
+                Arc::clone(&membership),
+            )));
+            directory.iter_mut().try_for_each(|directory| directory.keep(fleet, &backend))?;
+            driver = Some(Driver::start(backend, Arc::clone(fleet), clock.clone())?);
+        }
+        let engine = Engine::new(memory, membership, fleet);
+        let node = Arc::new(Node::new(clock, engine, driver, ticket_keys));
+        let housekeeper = Housekeeper::start(Arc::clone(&node), directory);
+        let (live, mut follow) = Live::start(node.clone(), live)?;
+        housekeeper
+            .add_first(PeriodicThread::start("sluicegate-live", Live::TICK, move || _ = follow()));
+        let (queues, clients) = Default::default();
+        Ok(Limiter { node, shared: Arc::new(Shared { housekeeper, live, queues, clients }) })
     }
+}
+
+fn fleet_settings(
+    &StoreOptions { timeout, retries, leases, fleet_size, .. }: &StoreOptions,
+) -> Result<fleet::Settings, Error> {
+    if timeout.is_zero() || timeout > TIMEOUT_MAX {
+        return Err(Error::Store("the timeout must be above zero and at most an hour".into()));
+    }
+    if fleet_size == 0 {
+        return Err(Error::Store("the fleet size must be at least 1".into()));
+    }
+    Ok(fleet::Settings { timeout: timeout.into(), retries, leases, fleet_size })
 }

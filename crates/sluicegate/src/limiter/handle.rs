@@ -3,15 +3,23 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use sluicegate_core::{Charge, Key, Op, Quota};
+use sluicegate_core::Now;
+use sluicegate_core::engine::OneRule;
+use sluicegate_core::stage::Terms;
 
 use super::Limiter;
-use super::active::{Active, ActiveRule};
-use crate::item::Terms;
-use crate::{Decision, Error, Pending, RuleName};
+use crate::decision::{Decision, ToDecision};
+use crate::node::{Active, Local};
+use crate::{Error, Pending, RuleName};
+
+/// A long batch reads the clock again after so many keys, which take a few microseconds.
+const KEYS_A_READING: usize = 128;
+/// Stands for the index of a rule that is not there.
+const NO_RULE: u32 = u32::MAX;
 
 /// Charges one rule without matching. It shares its buckets with [`Limiter::check`] and follows
-/// changes to the rule; while no rule has its name, it admits everything.
+/// changes to the rule. While no rule has its name it admits everything, and while the rule counts per
+/// several attributes it denies everything as [invalid](Decision::error).
 ///
 /// ```
 /// use sluicegate::{Limiter, Rules};
@@ -20,6 +28,7 @@ use crate::{Decision, Error, Pending, RuleName};
 /// let merchants = limiter.rule("merchant")?;
 /// assert_eq!(merchants.check("m-17").remaining(), Some(999));
 /// assert_eq!(limiter.check(&[("merchant", "m-17")]).remaining(), Some(998));
+/// assert_eq!(merchants.check_many(&["m-17", "m-18"])[0].remaining(), Some(997));
 /// # Ok::<(), sluicegate::Error>(())
 /// ```
 #[derive(Debug)]
@@ -30,22 +39,17 @@ pub struct RuleHandle {
     place: AtomicU64,
 }
 
-/// An index at which the short cut finds no rule.
-const NO_SHORT_CUT: u32 = u32::MAX;
-
 impl RuleHandle {
     pub(super) fn new(limiter: &Limiter, name: &str) -> Result<Self, Error> {
-        let active = limiter.engine.active();
-        let rule = RuleName::known(name)
-            .and_then(|name| active.find(name))
-            .ok_or_else(|| Error::UnknownRule(name.to_owned()))?;
-        if rule.rule.per.len() > 1 {
+        let rules = limiter.rules();
+        let index = rules.index_of(name).ok_or_else(|| Error::UnknownRule(name.to_owned()))?;
+        if rules.list()[index].per.len() > 1 {
             return Err(Error::SeveralAttributes(name.to_owned()));
         }
         Ok(Self {
             limiter: limiter.clone(),
-            name: rule.name,
-            place: AtomicU64::new(NO_SHORT_CUT.into()),
+            name: RuleName::new(name),
+            place: AtomicU64::new(NO_RULE.into()),
         })
     }
 
@@ -58,79 +62,46 @@ impl RuleHandle {
     /// Decides a request of any cost.
     #[inline(always)]
     pub fn check_cost(&self, key: impl AsRef<[u8]>, cost: u64) -> Decision {
-        self.quickly(key.as_ref(), cost)
-            .unwrap_or_else(|| self.otherwise(key.as_ref(), cost).wait())
+        self.check_async(key, cost).wait()
     }
 
     /// As [`check_cost`](Self::check_cost), but `.await` the result instead of blocking on a shared store.
     #[inline(always)]
     pub fn check_async(&self, key: impl AsRef<[u8]>, cost: u64) -> Pending<Decision> {
-        self.quickly(key.as_ref(), cost)
-            .map_or_else(|| self.otherwise(key.as_ref(), cost), Pending::Ready)
+        let node = &self.limiter.node;
+        self.ask(&node.local(), key.as_ref(), cost, node.now())
     }
 
-    /// The rule and its index, if a request of this cost can take the [direct](super::direct) way.
+    /// Decides a request of cost 1 for each key, in order. It reads the clock once for many, and those
+    /// that need a shared store go there together.
+    #[inline]
+    pub fn check_many<K: AsRef<[u8]>>(&self, keys: &[K]) -> Vec<Decision> {
+        let node = &self.limiter.node;
+        let mut answers = Vec::with_capacity(keys.len());
+        for keys in keys.chunks(KEYS_A_READING) {
+            let (local, now) = (node.local(), node.now());
+            answers.extend(keys.iter().map(|key| self.ask(&local, key.as_ref(), 1, now)));
+        }
+        answers.into_iter().map(Pending::wait).collect()
+    }
+
     #[inline(always)]
-    fn plain_rule<'a>(&self, active: &'a Active, cost: u64) -> Option<(&'a ActiveRule, usize)> {
+    fn ask(&self, local: &Local, key: &[u8], cost: u64, now: Now) -> Pending<Decision> {
         let place = self.place.load(Relaxed);
-        let index =
-            if (place >> 32) as u32 == active.version { place as u32 } else { self.locate(active) }
-                as usize;
-        Some((active.list.get(index).filter(|_| cost > 0)?, index))
-    }
-
-    /// Decides for a known key of a uniform token bucket, which is small enough to inline in the caller.
-    #[inline(always)]
-    fn quickly(&self, key: &[u8], cost: u64) -> Option<Decision> {
-        let engine = &*self.limiter.engine;
-        let active = engine.cached();
-        let (rule, _) = self.plain_rule(&active, cost)?;
-        let bucket = rule.uniform.as_ref().filter(|_| Key::is_verbatim(key))?;
-        let verdict = engine.memory.try_take(
-            self.name,
-            &Key::from_bytes(key),
-            bucket,
-            cost,
-            &engine.clock,
-        )?;
-        let describe =
-            || (Key::from_bytes(key), Charge::new(Quota::TokenBucket(*bucket), cost, Op::Take));
-        rule.meter.record_alone(cost, verdict, verdict.at, describe);
-        Some(Decision::of(self.name, Quota::TokenBucket(*bucket), verdict))
+        let index = if (place >> 32) as u32 == local.active.version {
+            place as u32
+        } else {
+            self.locate(&local.active)
+        };
+        let request = OneRule((index != NO_RULE).then_some(index as usize), key, Terms::take(cost));
+        self.limiter.node.decide(local, request, now, ToDecision)
     }
 
     #[cold]
     fn locate(&self, active: &Active) -> u32 {
-        let applies = self.limiter.engine.shared.is_none() && active.switch.is_off();
-        let index = active
-            .index_of
-            .get(&self.name)
-            .filter(|&&index| applies && active.list[index].is_plain);
-        let index = index.map_or(NO_SHORT_CUT, |&index| index as u32);
+        let index = active.policy.index_of(self.name).map_or(NO_RULE, |index| index as u32);
         self.place.store(u64::from(active.version) << 32 | u64::from(index), Relaxed);
         index
-    }
-
-    #[inline(never)]
-    fn otherwise(&self, key: &[u8], cost: u64) -> Pending<Decision> {
-        let engine = &self.limiter.engine;
-        let active = engine.cached();
-        if let Some((rule, index)) = self.plain_rule(&active, cost) {
-            let now = engine.clock.now();
-            let selected = active.rules.select_one(index, key, now);
-            let take = engine.take(rule, &selected, cost);
-            return Pending::Ready(engine.take_alone(&take, || selected.key, now));
-        }
-        drop(active);
-        engine.run(
-            |request| {
-                let now = request.facts.now;
-                request.add_rule(self.name, Terms::take(cost), |active, index| {
-                    active.rules.select_one(index, key, now)
-                });
-            },
-            |decision, _| decision,
-        )
     }
 }
 

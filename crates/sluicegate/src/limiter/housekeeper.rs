@@ -5,42 +5,33 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
+use sluicegate_core::engine::TICK;
 
-use super::Engine;
-use crate::Micros;
-use crate::clock::Clock;
-
-pub(super) const TICK: Micros = Micros::from_millis(100);
+use crate::node::Node;
+use crate::persist::{DataDirectory, SAVE_EVERY};
+use crate::{Error, Micros};
 
 /// A thread that repeats a job until it is dropped.
-pub(crate) struct Chore {
+pub(super) struct PeriodicThread {
     stop: Option<mpsc::Sender<()>>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Chore {
-    /// Runs `job` with pauses of `every`, and once more at the end with `true`.
-    pub(crate) fn start(
-        name: &str,
-        every: Micros,
-        mut job: impl FnMut(bool) + Send + 'static,
-    ) -> Self {
+impl PeriodicThread {
+    /// Runs `job` with pauses of `every`.
+    pub(super) fn start(name: &str, every: Micros, mut job: impl FnMut() + Send + 'static) -> Self {
         let (stop, stopped) = mpsc::channel();
         let work = move || {
             while stopped.recv_timeout(every.into()) == Err(RecvTimeoutError::Timeout) {
-                job(false);
+                job();
             }
-            job(true);
         };
-        let thread = std::thread::Builder::new()
-            .name(name.to_owned())
-            .spawn(work)
-            .expect("a thread can be started");
-        Self { stop: Some(stop), thread: Some(thread) }
+        let thread = std::thread::Builder::new().name(name.to_owned()).spawn(work);
+        Self { stop: Some(stop), thread: Some(thread.expect("a thread can be started")) }
     }
 }
 
-impl Drop for Chore {
+impl Drop for PeriodicThread {
     fn drop(&mut self) {
         self.stop = None;
         if let Some(thread) = self.thread.take() {
@@ -50,40 +41,58 @@ impl Drop for Chore {
     }
 }
 
-/// Owns a limiter's chores, and ends them in the order that they were added.
-pub(super) struct Housekeeper(Mutex<Vec<Chore>>);
+/// Owns a limiter's threads and its data directory, and closes them in order.
+pub(super) struct Housekeeper {
+    node: Arc<Node>,
+    running: Mutex<Option<Running>>,
+}
+
+struct Running {
+    threads: Vec<PeriodicThread>,
+    directory: Option<Arc<Mutex<DataDirectory>>>,
+}
 
 impl Housekeeper {
-    pub(super) fn start(engine: Arc<Engine>, others: impl IntoIterator<Item = Chore>) -> Self {
-        let tidy = Chore::start("sluicegate-tidy", TICK, move |is_last| match &engine.shared {
-            Some(shared) if is_last => {
-                engine.metrics.report_last(&engine);
-                shared.close();
+    pub(super) fn start(node: Arc<Node>, directory: Option<DataDirectory>) -> Self {
+        let (tidied, mut ticks) = (Arc::clone(&node), 0_u64);
+        let tidy = move || {
+            tidied.tick();
+            ticks += 1;
+            if ticks.is_multiple_of(Micros::SECOND.0 / TICK.0) {
+                tidied.ticket_keys.tick(tidied.engine.membership(), tidied.clock.now().wall);
             }
-            _ => tick(&engine),
-        });
-        Self(Mutex::new([tidy].into_iter().chain(others).collect()))
+        };
+        let mut threads = vec![PeriodicThread::start("sluicegate-tidy", TICK, tidy)];
+        let directory = directory.map(|directory| Arc::new(Mutex::new(directory)));
+        if let Some(directory) = directory.clone() {
+            let clock = node.clock.clone();
+            let save = move || directory.lock().save(clock.now().wall);
+            threads.push(PeriodicThread::start("sluicegate-save", SAVE_EVERY, save));
+        }
+        Self { node, running: Mutex::new(Some(Running { threads, directory })) }
     }
 
-    /// Adds a chore that must end before the store is closed.
-    pub(super) fn add_first(&self, chore: Chore) {
-        self.0.lock().insert(0, chore);
+    /// Adds a thread that must end before the others.
+    pub(super) fn add_first(&self, thread: PeriodicThread) {
+        self.running.lock().as_mut().expect("it has just started").threads.insert(0, thread);
     }
 
-    pub(super) fn stop(&self) {
-        self.0.lock().clear();
+    /// Stops the threads, leaves the store and saves. A second call does nothing.
+    pub(super) fn close(&self) -> Result<(), Error> {
+        let (node, mut running) = (&self.node, self.running.lock());
+        let Some(Running { threads, directory }) = running.take() else { return Ok(()) };
+        drop(threads);
+        if let Some(driver) = &node.driver {
+            node.meters.report_last(&node.engine, &**node, node.clock.now().wall);
+            driver.close();
+        }
+        directory.map_or(Ok(()), |directory| directory.lock().save_all(node.clock.now().wall))
     }
 }
 
-fn tick(engine: &Engine) {
-    engine.clock.correct();
-    let now = engine.clock.now();
-    engine.memory.sweep_some(now);
-    engine.membership.expire(now);
-    engine.expire_emergency(now);
-    engine.count_clients(&engine.active());
-    engine.metrics.tick(engine, now);
-    if matches!(engine.clock, Clock::System { .. }) {
-        engine.protections.tick(&engine.membership, now);
+impl Drop for Housekeeper {
+    fn drop(&mut self) {
+        // A save that fails has been logged.
+        _ = self.close();
     }
 }

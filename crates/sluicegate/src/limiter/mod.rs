@@ -1,59 +1,60 @@
-//! The limiter: the one pipeline that every request goes through.
+//! The limiter: the calls that applications make, each a thin way into the one engine.
 
 mod acquire;
-mod active;
 mod builder;
-mod direct;
-mod engine;
-mod gather;
 mod handle;
-mod host;
 mod housekeeper;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use parking_lot::Mutex;
+use sluicegate_core::engine::{self, Item};
+use sluicegate_core::membership::Membership;
+use sluicegate_core::memory::MemoryStatus;
+use sluicegate_core::stage::{Outcome, Protections};
 
+use self::acquire::Queues;
 pub use self::builder::Builder;
-pub(crate) use self::engine::Engine;
 pub use self::handle::RuleHandle;
 use self::housekeeper::Housekeeper;
-use crate::item::{Target, Terms};
+use crate::decision::{Decision, ToDecision};
 use crate::live::Live;
-use crate::metrics::Metrics;
-use crate::protect::Protections;
-use crate::store::{Line, Membership, StoreError, StoreStatus};
+use crate::metrics::{HasStore, Metrics, Sources};
+use crate::node::{Deliver, Node};
+use crate::report::{Report, ToReport};
+use crate::store::StoreStatus;
 use crate::{
-    Action, Attribute, Decision, Emergency, Error, Item, MemoryStatus, Outcome, Pending, Report,
-    Rules, Ticket, TicketError, Timestamp,
+    Denied, Emergency, Error, Pending, Permit, Request, Rules, Ticket, TicketError, Timestamp,
 };
 
 /// Decides requests by a set of [`Rules`]. Clones share everything, and are cheap.
 ///
 /// | To | Call |
 /// |---|---|
-/// | decide now | [`check`](Self::check), or [`check_cost`](Self::check_cost) for a cost other than 1 |
-/// | decide in async code, on a shared store | [`check_async`](Self::check_async) |
+/// | guard a piece of work | [`admit`](Self::admit), [`admit_async`](Self::admit_async) |
+/// | only decide | [`check`](Self::check), [`check_cost`](Self::check_cost), [`check_async`](Self::check_async), or [`ask`](Self::ask) with a whole [`Request`] |
 /// | wait until the request fits | [`acquire`](Self::acquire), [`acquire_async`](Self::acquire_async) |
 /// | use one rule, as fast as can be | [`rule`](Self::rule) |
 /// | charge several items, refund, or see each rule's part | [`submit`](Self::submit) |
 ///
-/// Attributes are pairs of name and value, as text or bytes. If a name comes twice, the first counts.
+/// Attributes are pairs of name and value, as text or bytes. A request that is past the
+/// [limits](crate::RequestError) of every interface is denied as [invalid](Decision::error).
 #[derive(Clone)]
 pub struct Limiter {
-    engine: Arc<Engine>,
-    live: Live,
-    /// Stops the background work when the last clone goes.
-    housekeeper: Arc<Housekeeper>,
+    pub(crate) node: Arc<Node>,
+    pub(crate) shared: Arc<Shared>,
 }
 
-#[inline]
-fn bytes<N: AsRef<[u8]>, V: AsRef<[u8]>>(
-    attributes: &[(N, V)],
-) -> impl Iterator<Item = (&[u8], &[u8])> + Clone {
-    attributes.iter().map(|(name, value)| (name.as_ref(), value.as_ref()))
+/// What the clones of a limiter share beyond its node. The background work stops when it goes.
+pub(crate) struct Shared {
+    housekeeper: Housekeeper,
+    live: Live,
+    queues: Queues,
+    /// This node's Sentinel clients, by namespace.
+    pub(crate) clients: Mutex<BTreeMap<String, u64>>,
 }
 
 impl Limiter {
@@ -80,10 +81,29 @@ impl Limiter {
         Builder::default()
     }
 
+    /// Admits a request of cost 1 or says why not. In a leaky bucket it first waits for the request's
+    /// turn. Keep the permit until the work is done.
+    pub fn admit<N: AsRef<[u8]>, V: AsRef<[u8]>>(
+        &self,
+        attributes: &[(N, V)],
+    ) -> Result<Permit, Denied> {
+        pollster::block_on(self.admit_async(Request::new(attributes)))
+    }
+
+    /// As [`admit`](Self::admit), for any request and on any async runtime. Dropped before it is ready,
+    /// it has spent the request's tokens and holds nothing.
+    pub async fn admit_async<N: AsRef<[u8]>, V: AsRef<[u8]>>(
+        &self,
+        request: Request<'_, N, V>,
+    ) -> Result<Permit, Denied> {
+        Permit::of(self.take_turn(self.ask(request).await).await)
+    }
+
     /// Decides a request of cost 1.
     ///
-    /// On the memory store and on leased tokens this neither waits nor allocates. Otherwise it blocks
-    /// for one round trip to the store, and never longer than the store's timeout.
+    /// On the memory store, on leased tokens and on a standing share this neither waits nor allocates.
+    /// Otherwise it blocks for a round trip: no longer than the timeout if the store is silent, and a
+    /// second in all.
     #[inline]
     pub fn check<N: AsRef<[u8]>, V: AsRef<[u8]>>(&self, attributes: &[(N, V)]) -> Decision {
         self.check_cost(attributes, 1)
@@ -96,90 +116,54 @@ impl Limiter {
         attributes: &[(N, V)],
         cost: u64,
     ) -> Decision {
-        let otherwise = || self.check_generally(attributes, cost).wait();
-        self.engine.take_directly(bytes(attributes), cost, |decision| decision, otherwise)
+        self.check_async(attributes, cost).wait()
     }
 
     /// As [`check_cost`](Self::check_cost), but `.await` the result instead of blocking. The request is
-    /// charged even if the result is dropped.
+    /// charged and counted even if the result is dropped.
     #[inline]
     pub fn check_async<N: AsRef<[u8]>, V: AsRef<[u8]>>(
         &self,
         attributes: &[(N, V)],
         cost: u64,
     ) -> Pending<Decision> {
-        let otherwise = || self.check_generally(attributes, cost);
-        self.engine.take_directly(bytes(attributes), cost, Pending::Ready, otherwise)
+        self.ask(Request::new(attributes).cost(cost))
     }
 
-    #[inline(never)]
-    fn check_generally<N: AsRef<[u8]>, V: AsRef<[u8]>>(
+    /// Decides any request. [`wait`](Pending::wait) for the result, or `.await` it.
+    #[inline]
+    pub fn ask<N: AsRef<[u8]>, V: AsRef<[u8]>>(
         &self,
-        attributes: &[(N, V)],
-        cost: u64,
+        request: Request<'_, N, V>,
     ) -> Pending<Decision> {
-        self.engine.run(
-            |request| request.add_matching(bytes(attributes), Terms::take(cost)),
-            |decision, _| decision,
-        )
+        self.run(request.matching(), ToDecision)
     }
 
-    /// As [`check_cost`](Self::check_cost), and shows `observe` the line of each rule that matched.
-    pub fn check_observed<N: AsRef<[u8]>, V: AsRef<[u8]>>(
-        &self,
-        attributes: &[(N, V)],
-        cost: u64,
-        observe: impl FnMut(&Line<'_>),
-    ) -> Decision {
-        self.engine.run_observed(
-            |request| request.add_matching(bytes(attributes), Terms::take(cost)),
-            observe,
-        )
-    }
-
-    /// For a caller that holds its next request already: starts loading that request's buckets into the
-    /// processor's cache. It changes nothing, and calls `next` only if the store is large enough to gain.
-    #[inline]
-    pub fn prefetch<'a, I: Iterator<Item = Attribute<'a>>>(
-        &self,
-        next: impl FnOnce() -> Option<I>,
-    ) {
-        let memory = &self.engine.memory;
-        if memory.is_beyond_cache()
-            && let Some(attributes) = next()
-        {
-            let active = self.engine.cached();
-            active.rules.select(attributes, Timestamp::EPOCH, |selected| {
-                let rule = active.list[selected.index].name;
-                memory.prefetch(memory.id(rule, &selected.key, selected.quota.family()));
-            });
-        }
-    }
-
-    /// Decides a request of several items, all or nothing.
-    #[inline]
-    pub fn decide(&self, items: &[Item<'_>]) -> Pending<Decision> {
-        let otherwise =
-            || self.engine.run(|request| request.add_items(items), |decision, _| decision);
-        match items {
-            [Item { target: Target::Matching(attributes), terms }]
-                if terms.action == Action::Take =>
-            {
-                self.engine.take_directly(bytes(attributes), terms.cost, Pending::Ready, otherwise)
-            }
-            _ => otherwise(),
-        }
-    }
-
-    /// As [`decide`](Self::decide), and reports what each rule made of each item.
+    /// Decides a request of several items, all or nothing, and reports what each rule made of each.
+    ///
+    /// ```
+    /// use sluicegate::{Action, Item, Limiter, Rules};
+    ///
+    /// let limiter = Limiter::new(Rules::parse("rules: [{name: sku, per: [sku], limit: 5/h}]")?);
+    /// let (tea, rice) = ([(&b"sku"[..], &b"tea"[..])], [(&b"sku"[..], &b"rice"[..])]);
+    /// let basket = [Item::new(&tea, 2), Item::new(&rice, 6)];
+    /// assert!(!limiter.submit(&basket).wait().decision.is_allowed());
+    /// let tea_left = limiter.submit(&[Item::new(&tea, 1).action(Action::Peek)]).wait();
+    /// assert_eq!(tea_left.decision.remaining(), Some(5));
+    /// # Ok::<(), sluicegate::Error>(())
+    /// ```
     pub fn submit(&self, items: &[Item<'_>]) -> Pending<Report> {
-        self.engine.run(
-            |request| request.add_items(items),
-            |decision, lines| Report {
-                decision,
-                lines: lines.iter().cloned().map(Line::into_owned).collect(),
-            },
-        )
+        self.run(items, ToReport)
+    }
+
+    #[inline(always)]
+    pub(crate) fn run<'a, D: Deliver>(
+        &self,
+        request: impl engine::Request<'a>,
+        deliver: D,
+    ) -> Pending<D::Output> {
+        let now = self.node.now();
+        self.node.decide(&self.node.local(), request, now, deliver)
     }
 
     /// A handle that charges the one named rule, whatever its `match` says.
@@ -194,98 +178,79 @@ impl Limiter {
         outcome: Outcome,
         latency: Option<Duration>,
     ) -> Pending<Result<(), TicketError>> {
-        Ticket::end_detached(&self.engine, ticket, outcome, latency)
+        Ticket::end_detached(&self.node, ticket, outcome, latency)
     }
 
     /// The rules in force.
     pub fn rules(&self) -> Arc<Rules> {
-        Arc::clone(&self.engine.active().rules)
+        Arc::clone(self.node.policy().rules())
     }
 
     /// Reads the rules in force without counting a reference to them.
     #[cfg(feature = "tower")]
     #[inline]
     pub(crate) fn with_rules<T>(&self, read: impl FnOnce(&Rules) -> T) -> T {
-        read(&self.engine.cached().rules)
+        read(self.node.local().active.policy.rules())
     }
 
     /// Swaps the rules without pausing checks. Usage stays, under each rule's name. From then on the
     /// limiter no longer follows its source's or its store's rules.
     pub fn set_rules(&self, rules: impl Into<Arc<Rules>>) {
-        self.live.set_rules(rules.into());
+        self.shared.live.set_rules(rules.into());
     }
 
     /// The position of this node's emergency switch, and when it goes back to off.
     pub fn emergency(&self) -> (Emergency, Option<Timestamp>) {
-        self.engine.emergency()
+        self.node.policy().switch(self.now())
     }
 
     /// Pushes rules, sets the emergency switch and acts on single keys, on every node.
     pub fn live(&self) -> &Live {
-        &self.live
-    }
-
-    /// Says how many Sentinel clients of a namespace this node serves, for rules with `per_client`.
-    /// Returns the number on all nodes.
-    pub fn set_clients(&self, namespace: &str, clients: u64) -> u64 {
-        self.engine.set_clients(namespace, clients)
+        &self.shared.live
     }
 
     /// The time on the limiter's clock.
     #[inline]
     pub fn now(&self) -> Timestamp {
-        self.engine.clock.now()
+        self.node.clock.now().wall
     }
 
     /// How many buckets this process's memory holds, and whether they are being saved.
     pub fn memory_status(&self) -> MemoryStatus {
-        self.engine.memory.status()
+        self.node.engine.memory().status()
     }
 
     /// What has been decided so far.
     pub fn metrics(&self) -> Metrics<'_> {
-        Metrics::of(self, &self.engine)
+        let Node { engine, meters, clock, .. } = &*self.node;
+        Metrics::of(meters, Sources { engine, clock, live: &self.shared.live, store: &*self.node })
     }
 
     /// The breakers, adaptive limits and anomalies.
     pub fn protections(&self) -> &Protections {
-        &self.engine.protections
+        self.node.engine.protections()
     }
 
-    /// Saves usage to the data directory, or hands leases back to a shared store, and stops the
-    /// background work. Dropping the last clone does the same. Checks after it are not saved.
-    pub fn close(&self) {
-        self.housekeeper.stop();
-    }
-}
-
-/// The limiter as a store for others.
-impl Limiter {
     /// How the store is doing; `None` for the memory store.
     pub fn store_status(&self) -> Option<StoreStatus> {
-        self.engine.shared.as_ref().map(|shared| shared.status())
+        self.node.store_status()
     }
 
     /// What the nodes on the store tell each other.
     pub fn board(&self) -> &Membership {
-        &self.engine.membership
+        self.node.engine.membership()
     }
 
-    /// Settles lines that another node made from its rules, all or nothing. Their quotas must be
-    /// [valid](sluicegate_core::Quota::is_valid).
-    #[cfg(feature = "remote")]
-    pub(crate) fn settle(&self, lines: Vec<Line<'_>>) -> Pending<Vec<Line<'static>>> {
-        self.engine.settle_owned(lines)
+    /// Hands leases back to a shared store, saves usage to the data directory and stops the background
+    /// work. Dropping the last clone does the same. Checks after it are not saved.
+    pub fn close(&self) {
+        // A save that fails has been logged.
+        _ = self.try_close();
     }
 
-    /// Replaces the store's [document](Membership::document) if its revision is still `seen`, and says
-    /// whether it was.
-    #[doc(hidden)]
-    pub fn swap_document(&self, seen: u64, text: String) -> Pending<Result<bool, StoreError>> {
-        match &self.engine.shared {
-            Some(shared) => Pending::Later(shared.swap_document(seen, text).boxed()),
-            None => Pending::Ready(Ok(self.engine.membership.swap_document(seen, &text))),
-        }
+    /// As [`close`](Self::close), and says if usage could not be saved.
+    pub fn try_close(&self) -> Result<(), Error> {
+        self.shared.housekeeper.close()
     }
 }
 

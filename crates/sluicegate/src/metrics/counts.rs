@@ -85,22 +85,12 @@ pub(super) fn per_second(count: u64, span: Micros) -> f64 {
     count as f64 / span.max(Micros::SECOND).as_secs_f64()
 }
 
-/// Every reason for a denial.
-pub(super) const REASONS: [Reason; 6] = [
-    Reason::Limit,
-    Reason::TooLarge,
-    Reason::Blocked,
-    Reason::BreakerOpen,
-    Reason::StoreUnavailable,
-    Reason::Emergency,
-];
-
 /// Whole requests by their decision, however many rules matched them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Decisions(pub(super) [u64; Self::KINDS]);
 
 impl Decisions {
-    pub(super) const KINDS: usize = 1 + REASONS.len();
+    pub(super) const KINDS: usize = 1 + Reason::ALL.len();
 
     #[inline(always)]
     pub(super) fn kind(reason: Option<Reason>) -> usize {
@@ -119,7 +109,7 @@ impl Decisions {
 
     /// The requests denied for each reason.
     pub fn denials(&self) -> impl Iterator<Item = (Reason, u64)> {
-        REASONS.into_iter().map(|reason| (reason, self.0[Self::kind(Some(reason))]))
+        Reason::ALL.into_iter().map(|reason| (reason, self.0[Self::kind(Some(reason))]))
     }
 
     pub(super) fn plus(&self, other: &Self) -> Self {

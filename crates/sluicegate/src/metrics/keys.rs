@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use serde::{Deserialize, Serialize};
-use sluicegate_core::{Charge, Fit, Key, Quota, Verdict};
+use sluicegate_core::{Charge, Fit, Key, Printable, Quota, Verdict};
 
 use super::sketch::{Entry, Sketch, Weight};
 use crate::{Micros, Timestamp};
@@ -116,11 +116,13 @@ pub(super) fn rank_uses(uses: &mut Vec<KeyUse>, length: usize) {
 
 /// Another node's text, short and without control characters.
 pub(super) fn printable(text: &str) -> String {
-    label(&Key::from_bytes(text.as_bytes()))
+    label(Printable(text.as_bytes()).to_string())
 }
 
-fn label(key: &Key<'_>) -> String {
-    let text = key.to_string();
+/// Turns a key into text that shows no secret.
+pub(super) type Show<'a> = &'a dyn Fn(&Key<'_>) -> String;
+
+fn label(text: String) -> String {
     let length = text.chars().count();
     if length <= LABEL_CHARS_MAX {
         return text;
@@ -256,7 +258,7 @@ impl Keys {
             && self.past.iter().all(|past| past.busiest.is_empty())
     }
 
-    pub(super) fn fullest(&self, length: usize, now: Timestamp) -> Vec<KeyUse> {
+    pub(super) fn fullest(&self, length: usize, show: Show<'_>, now: Timestamp) -> Vec<KeyUse> {
         let last = self.past.front();
         let watched = now.since(last.map_or(self.began, |last| last.began)).max(GENERATION);
         let recent =
@@ -267,18 +269,18 @@ impl Keys {
         let fills = self.fills.iter().map(|fill| (&fill.key, 0.0, fill.share_at(now)));
         let mut uses: Vec<_> = paces.chain(fills).filter(|(_, a, b)| a + b > 0.0).collect();
         uses.sort_by(|a, b| (b.1 + b.2).total_cmp(&(a.1 + a.2)));
-        let named = |(key, pace, fill)| KeyUse { key: label(key), pace, fill };
+        let named = |(key, pace, fill)| KeyUse { key: label(show(key)), pace, fill };
         uses.into_iter().take(length).map(named).collect()
     }
 
-    pub(super) fn top(&self, length: usize, now: Timestamp) -> TopKeys {
+    pub(super) fn top(&self, length: usize, show: Show<'_>, now: Timestamp) -> TopKeys {
         let heaviest = |sketch: &Sketch, kept: fn(&Generation) -> &[Entry]| {
             let entries = sketch.entries().iter().chain(self.past.iter().flat_map(kept));
             let mut counts: Vec<_> = summed(entries).collect();
             counts
                 .sort_by_key(|(key, weight)| (std::cmp::Reverse(weight.requests), key.as_bytes()));
             let named = |(key, weight): (_, Weight)| KeyCount {
-                key: label(key),
+                key: label(show(key)),
                 requests: weight.requests,
             };
             counts.into_iter().take(length).map(named).collect()
@@ -286,7 +288,7 @@ impl Keys {
         TopKeys {
             busiest: heaviest(&self.busiest, |past| &past.busiest),
             most_denied: heaviest(&self.denied, |past| &past.denied),
-            fullest: self.fullest(length, now),
+            fullest: self.fullest(length, show, now),
         }
     }
 }

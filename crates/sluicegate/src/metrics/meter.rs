@@ -1,46 +1,43 @@
 //! The counting that is on the path of a check.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use sluicegate_core::{Charge, Fit, Key, Mode, Op, Verdict};
+use sluicegate_core::engine::Decided;
+use sluicegate_core::{BucketOp, Fit, Mode, Op, Verdict};
 use thread_local::ThreadLocal;
 
+use super::counter::Counter;
 use super::keys::{Keys, Sample};
-use super::lane::Lane;
-use super::{Counts, Decisions, Histogram};
+use super::{Counts, Decisions};
+use crate::Timestamp;
 use crate::clock::Clock;
-use crate::store::Line;
-use crate::{Reason, Timestamp};
+use crate::histogram::Histogram;
 
 /// The samples a second that all rules share: about 0.3% of one core.
 const SAMPLES_SHARED: u64 = 20_000;
 /// The most and the fewest samples a second of one kind of request, on one thread, under one rule.
 const BUDGET_MAX: u64 = 1000;
 const BUDGET_MIN: u64 = 32;
+const KINDS: usize = Kind::PassedOver as usize + 1;
 
-/// One thread's lanes, on cache lines of their own.
+/// One thread's counters, on cache lines of their own.
 #[repr(align(64))]
-struct Lanes<const N: usize>([Lane; N]);
+struct Counters<const N: usize>([Counter; N]);
 
-impl<const N: usize> Default for Lanes<N> {
+impl<const N: usize> Default for Counters<N> {
     fn default() -> Self {
-        Self(std::array::from_fn(|_| Lane::default()))
+        Self(std::array::from_fn(|_| Counter::default()))
     }
-}
-
-/// This thread's lanes. `get_or_default` alone is too large to inline.
-#[inline(always)]
-fn own<const N: usize>(lanes: &ThreadLocal<Lanes<N>>) -> &Lanes<N> {
-    lanes.get().unwrap_or_else(|| lanes.get_or_default())
 }
 
 /// What is counted of whole requests, whichever rules match them.
 pub(super) struct Totals {
     clock: Clock,
-    lanes: ThreadLocal<Lanes<{ Decisions::KINDS }>>,
+    threads: ThreadLocal<Arc<Counters<{ Decisions::KINDS }>>>,
     budget: AtomicU64,
     pub(super) latency: Histogram,
 }
@@ -49,33 +46,20 @@ impl Totals {
     pub(super) fn new(clock: Clock) -> Self {
         Self {
             clock,
-            lanes: ThreadLocal::new(),
+            threads: ThreadLocal::new(),
             budget: AtomicU64::new(BUDGET_MAX),
             latency: Histogram::default(),
         }
     }
 
-    #[inline(always)]
-    pub(super) fn record(&self, reason: Option<Reason>, started: Timestamp) {
-        let lane = &own(&self.lanes).0[Decisions::kind(reason)];
-        if lane.count(0) {
-            self.sample(lane, started);
-        }
-    }
-
     #[cold]
-    fn sample(&self, lane: &Lane, started: Timestamp) {
-        self.time(started, lane.sample(BUDGET_MAX));
+    fn sample(&self, counter: &Counter, began: Timestamp) {
+        self.latency.record_many(self.clock.now().wall.since(began), counter.sample(BUDGET_MAX));
     }
 
-    fn time(&self, started: Timestamp, weight: u64) {
-        self.latency.record_many(self.clock.now().since(started), weight);
-    }
-
-    /// The decisions of the general path.
     pub(super) fn decisions(&self) -> Decisions {
         Decisions(std::array::from_fn(|kind| {
-            self.lanes.iter().map(|lanes| lanes.0[kind].requests()).sum()
+            self.threads.iter().map(|it| it.0[kind].requests()).sum()
         }))
     }
 
@@ -83,16 +67,13 @@ impl Totals {
     pub(super) fn pace(&self, busy_rules: u64) {
         let budget = (SAMPLES_SHARED / busy_rules.max(1)).clamp(BUDGET_MIN, BUDGET_MAX);
         self.budget.store(budget, Relaxed);
-        self.lanes.iter().flat_map(|lanes| &lanes.0).for_each(|lane| lane.pace(BUDGET_MAX));
+        self.threads.iter().flat_map(|it| &it.0).for_each(|counter| counter.pace(BUDGET_MAX));
     }
 }
 
-/// A rule's lanes. The `Alone` ones hold requests that no other rule matched and that [`Totals`]
-/// has not seen, so that the quickest path counts once.
+/// What a rule made of a request.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    AllowedAlone,
-    DeniedAlone,
     Allowed,
     Denied,
     ShadowDenied,
@@ -101,159 +82,108 @@ enum Kind {
     PassedOver,
 }
 
-impl Kind {
-    #[inline(always)]
-    fn of_take(fit: Fit, admitted: bool) -> Self {
-        match (fit.fits(), admitted) {
-            (true, true) => Self::Allowed,
-            (true, false) => Self::DeniedElsewhere,
-            (false, _) => Self::Denied,
-        }
-    }
-}
-
 /// One rule's counts.
-pub(crate) struct Meter {
-    lanes: ThreadLocal<Lanes<{ Kind::PassedOver as usize + 1 }>>,
-    totals: Arc<Totals>,
+#[derive(Default)]
+pub(super) struct Meter {
+    threads: ThreadLocal<Arc<Counters<KINDS>>>,
     pub(super) keys: Mutex<Keys>,
 }
 
 impl Meter {
-    pub(super) fn new(totals: Arc<Totals>) -> Self {
-        Self { lanes: ThreadLocal::new(), totals, keys: Mutex::default() }
-    }
-
-    #[inline(always)]
-    fn lane(&self, kind: Kind) -> &Lane {
-        &own(&self.lanes).0[kind as usize]
-    }
-
-    /// Counts what the rule made of one request, which was `admitted` or not as a whole.
-    #[inline]
-    pub(crate) fn record(&self, line: &Line<'_>, admitted: bool, started: Timestamp) {
-        let Line { charge, verdict, .. } = line;
-        let kind = match Kind::of_take(verdict.fit, admitted) {
-            _ if charge.op == Op::Force => Kind::Forced,
-            _ if !charge.op.takes() => return,
-            Kind::Denied if charge.mode == Mode::Shadow => Kind::ShadowDenied,
-            kind => kind,
-        };
-        if self.lane(kind).count(charge.tokens) {
-            self.sample(kind, &line.key, charge, verdict, started);
-        }
-    }
-
-    /// As [`record`](Self::record), for an enforced take. `describe` is called only for a sample.
-    #[inline(always)]
-    pub(crate) fn record_take<'k>(
-        &self,
-        tokens: u64,
-        verdict: Verdict,
-        admitted: bool,
-        started: Timestamp,
-        describe: impl FnOnce() -> (Key<'k>, Charge),
-    ) {
-        self.count(Kind::of_take(verdict.fit, admitted), tokens, verdict, started, describe);
-    }
-
-    /// Counts a whole request, whose only charge this enforced take was.
-    #[inline(always)]
-    pub(crate) fn record_alone<'k>(
-        &self,
-        tokens: u64,
-        verdict: Verdict,
-        started: Timestamp,
-        describe: impl FnOnce() -> (Key<'k>, Charge),
-    ) {
-        let kind = match verdict.fit {
-            Fit::After(_) => Kind::AllowedAlone,
-            Fit::RetryIn(_) => Kind::DeniedAlone,
-            Fit::TooLarge | Fit::Blocked => Kind::Denied,
-        };
-        self.count(kind, tokens, verdict, started, describe);
-        if kind == Kind::Denied {
-            self.record_hopeless(verdict.fit, started);
-        }
-    }
-
-    #[inline(always)]
-    fn count<'k>(
-        &self,
-        kind: Kind,
-        tokens: u64,
-        verdict: Verdict,
-        started: Timestamp,
-        describe: impl FnOnce() -> (Key<'k>, Charge),
-    ) {
-        if self.lane(kind).count(tokens) {
-            // The cold call gets a copy, so that the caller's verdict need never leave its registers.
-            let (key, charge) = describe();
-            self.sample(kind, &key, &charge, &{ verdict }, started);
-        }
-    }
-
-    #[cold]
-    fn record_hopeless(&self, fit: Fit, started: Timestamp) {
-        let reason = if fit == Fit::Blocked { Reason::Blocked } else { Reason::TooLarge };
-        self.totals.record(Some(reason), started);
-    }
-
-    /// Counts a request that the rule's concurrency limit or breaker could not be applied to.
-    pub(crate) fn pass_over(&self) {
-        self.lane(Kind::PassedOver).count(0);
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn sample(&self, kind: Kind, key: &Key<'_>, charge: &Charge, verdict: &Verdict, at: Timestamp) {
-        let weight = self.lane(kind).sample(self.totals.budget.load(Relaxed));
-        if matches!(kind, Kind::AllowedAlone | Kind::DeniedAlone) {
-            self.totals.time(at, weight);
-        }
-        let presses = kind != Kind::DeniedElsewhere;
-        let verdict =
-            &Verdict { fit: if kind == Kind::Forced { Fit::NOW } else { verdict.fit }, ..*verdict };
-        self.keys.lock().add(&Sample { key, charge, verdict, presses, weight, at });
-    }
-
-    fn sum(&self, kinds: &[Kind], read: fn(&Lane) -> u64) -> u64 {
-        let lanes = self.lanes.iter();
-        lanes
-            .flat_map(|lanes| kinds.iter().map(|&kind| read(&lanes.0[kind as usize])))
-            .fold(0, u64::wrapping_add)
+    fn sum(&self, kinds: &[Kind], read: fn(&Counter) -> u64) -> u64 {
+        let counts =
+            self.threads.iter().flat_map(|it| kinds.iter().map(|&kind| read(&it.0[kind as usize])));
+        counts.fold(0, u64::wrapping_add)
     }
 
     pub(super) fn counts(&self) -> Counts {
         use Kind::*;
-        let requests = |kinds| self.sum(kinds, Lane::requests);
-        let issued = self.sum(&[Allowed, AllowedAlone, Forced], Lane::tokens);
-        let refused = self.sum(&[Denied, DeniedAlone, ShadowDenied, DeniedElsewhere], Lane::tokens);
+        let requests = |kind| self.sum(&[kind], Counter::requests);
+        let issued = self.sum(&[Allowed, Forced], Counter::tokens);
+        let refused = self.sum(&[Denied, ShadowDenied, DeniedElsewhere], Counter::tokens);
         Counts {
-            allowed: requests(&[Allowed, AllowedAlone]),
-            denied: requests(&[Denied, DeniedAlone]),
-            shadow_denied: requests(&[ShadowDenied]),
-            denied_elsewhere: requests(&[DeniedElsewhere]),
-            passed_over: requests(&[PassedOver]),
+            allowed: requests(Allowed),
+            denied: requests(Denied),
+            shadow_denied: requests(ShadowDenied),
+            denied_elsewhere: requests(DeniedElsewhere),
+            passed_over: requests(PassedOver),
             tokens_demanded: issued.wrapping_add(refused),
             tokens_issued: issued,
         }
     }
 
-    /// The decisions that [`record_alone`](Self::record_alone) kept from the [`Totals`].
-    pub(super) fn decisions(&self) -> Decisions {
-        let mut decisions = Decisions::default();
-        for (reason, kind) in [(None, Kind::AllowedAlone), (Some(Reason::Limit), Kind::DeniedAlone)]
-        {
-            decisions.0[Decisions::kind(reason)] = self.sum(&[kind], Lane::requests);
+    /// Called once a second.
+    pub(super) fn pace(&self, totals: &Totals, now: Timestamp) {
+        let budget = totals.budget.load(Relaxed);
+        self.threads.iter().flat_map(|it| &it.0).for_each(|counter| counter.pace(budget));
+        self.keys.lock().age(now);
+    }
+}
+
+/// The meters of the rules in force, in their order.
+#[derive(Clone, Default)]
+pub(crate) struct RuleMeters {
+    pub(super) meters: Arc<[Arc<Meter>]>,
+}
+
+/// The counters that one thread writes, under one set of rules.
+pub(crate) struct ThreadCounters {
+    totals: Arc<Totals>,
+    decisions: Arc<Counters<{ Decisions::KINDS }>>,
+    meters: RuleMeters,
+    rules: Box<[OnceCell<Arc<Counters<KINDS>>>]>,
+}
+
+impl ThreadCounters {
+    pub(super) fn new(totals: &Arc<Totals>, meters: &RuleMeters) -> Self {
+        Self {
+            totals: Arc::clone(totals),
+            decisions: Arc::clone(totals.threads.get_or_default()),
+            meters: meters.clone(),
+            rules: meters.meters.iter().map(|_| OnceCell::new()).collect(),
         }
-        decisions
     }
 
-    /// Called once a second.
-    pub(super) fn pace(&self, now: Timestamp) {
-        let budget = self.totals.budget.load(Relaxed);
-        self.lanes.iter().flat_map(|lanes| &lanes.0).for_each(|lane| lane.pace(budget));
-        self.keys.lock().age(now);
+    /// Counts a request, unless it only looked or corrected what was used.
+    #[inline(always)]
+    pub(crate) fn record(&self, decided: &Decided<'_>) {
+        let (reason, mut is_check) = (decided.ruling.reason(), decided.ops.is_empty());
+        for op in decided.ops {
+            is_check |= op.takes;
+            let Some(rule) = op.rule else { continue };
+            let counters = &self.rules[rule as usize].get_or_init(|| self.join(rule)).0;
+            if op.passed_over {
+                counters[Kind::PassedOver as usize].count(0);
+            }
+            let kind = match (op.verdict.fit.fits(), reason) {
+                _ if !op.takes && op.charge.op == Op::Force => Kind::Forced,
+                _ if !op.takes => continue,
+                (true, None) => Kind::Allowed,
+                (true, Some(_)) => Kind::DeniedElsewhere,
+                (false, _) if op.charge.mode == Mode::Shadow => Kind::ShadowDenied,
+                (false, _) => Kind::Denied,
+            };
+            if counters[kind as usize].count(op.charge.tokens) {
+                self.sample(&counters[kind as usize], kind, rule, op, decided.began);
+            }
+        }
+        let counter = &self.decisions.0[Decisions::kind(reason)];
+        if is_check && counter.count(0) {
+            self.totals.sample(counter, decided.began);
+        }
+    }
+
+    #[cold]
+    fn join(&self, rule: u32) -> Arc<Counters<KINDS>> {
+        Arc::clone(self.meters.meters[rule as usize].threads.get_or_default())
+    }
+
+    #[cold]
+    fn sample(&self, counter: &Counter, kind: Kind, rule: u32, op: &BucketOp<'_>, at: Timestamp) {
+        let weight = counter.sample(self.totals.budget.load(Relaxed));
+        let fit = if kind == Kind::Forced { Fit::NOW } else { op.verdict.fit };
+        let (verdict, presses) = (&Verdict { fit, ..op.verdict }, kind != Kind::DeniedElsewhere);
+        let sample = Sample { key: &op.key, charge: &op.charge, verdict, presses, weight, at };
+        self.meters.meters[rule as usize].keys.lock().add(&sample);
     }
 }

@@ -17,12 +17,11 @@
 //! request at low traffic, and a fair share of them at high. Once a second each node posts a report of
 //! its counts to the store, from which servers put the whole fleet's picture together.
 
+mod counter;
 mod counts;
-mod histogram;
 mod keys;
-mod lane;
-mod ledger;
 mod meter;
+mod meters;
 mod peers;
 #[cfg(feature = "prometheus")]
 mod prometheus;
@@ -33,37 +32,35 @@ mod snapshot;
 mod tests;
 
 pub use self::counts::{Counts, Decisions};
-pub use self::histogram::{Histogram, Latencies};
 pub use self::keys::{KeyCount, KeyUse, TopKeys};
-pub(crate) use self::ledger::Meters;
-pub(crate) use self::meter::Meter;
+pub(crate) use self::meter::{RuleMeters, ThreadCounters};
+pub(crate) use self::meters::{HasStore, Meters, Sources};
 #[cfg(feature = "prometheus")]
 pub use self::prometheus::Exposition;
 pub use self::snapshot::{Limit, NodeSnapshot, Role, RuleSnapshot, Snapshot};
-use crate::Limiter;
-use crate::limiter::Engine;
+pub use crate::histogram::{Histogram, Latencies};
 
 /// A limiter's metrics. A rule's counts outlive a reload, under its name.
 #[derive(Clone, Copy)]
 pub struct Metrics<'a> {
-    limiter: &'a Limiter,
-    engine: &'a Engine,
+    meters: &'a Meters,
+    sources: Sources<'a>,
 }
 
 impl<'a> Metrics<'a> {
-    pub(crate) fn of(limiter: &'a Limiter, engine: &'a Engine) -> Self {
-        Self { limiter, engine }
+    pub(crate) fn of(meters: &'a Meters, sources: Sources<'a>) -> Self {
+        Self { meters, sources }
     }
 
     /// Everything, as it stands now.
     pub fn snapshot(&self) -> Snapshot {
-        self.engine.metrics.snapshot(self.limiter, self.engine)
+        self.meters.snapshot(self.sources)
     }
 
     /// A rule's busiest, most denied and fullest keys; `None` if there is no such rule. On a server
     /// they cover the whole fleet.
     pub fn top_keys(&self, rule: &str) -> Option<TopKeys> {
-        self.engine.metrics.top_keys(rule, self.limiter.now())
+        self.meters.top_keys(rule, self.sources.clock.now().wall)
     }
 
     /// Everything in Prometheus's text format, to be served as [`Exposition::CONTENT_TYPE`].
@@ -74,11 +71,12 @@ impl<'a> Metrics<'a> {
 
     /// What a rule allows now; `None` if there is no such rule.
     pub fn limit(&self, rule: &str) -> Option<Limit> {
-        self.engine.metrics.limit(rule, self.engine)
+        self.meters.limit(rule, self.sources.engine)
     }
 
     /// Says what this node is to the others. Any role but [`Role::Client`] makes it follow their reports.
+    #[doc(hidden)]
     pub fn set_role(&self, role: Role) {
-        self.engine.metrics.set_role(role);
+        self.meters.set_role(role);
     }
 }

@@ -253,7 +253,7 @@ impl Exposition {
         self.gauge(
             "rules_rejected",
             "1 while the latest rules are invalid or their source is unreachable.",
-            live.error.is_some(),
+            live.error.is_some() && !live.source_unreachable,
         );
         self.gauge(
             "data_dir_failing",

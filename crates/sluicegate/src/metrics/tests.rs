@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::peers::FOREIGN_RULES_MAX;
 use super::report::{Report, TOPIC};
 use super::*;
-use crate::store::NodeReport;
-use crate::{ManualClock, Reason, Rules, Timestamp};
+use crate::internal::Internal;
+use crate::{Limiter, ManualClock, Reason, Rules, Timestamp};
+use sluicegate_core::membership::NodeReport;
 
 struct Node {
     limiter: Limiter,
@@ -34,9 +35,7 @@ impl Node {
 
     fn pass_second(&self) {
         self.clock.advance(Duration::from_secs(1));
-        let engine = self.limiter.metrics().engine;
-        engine.metrics.tick(engine, self.clock.now());
-        engine.membership.expire(self.clock.now());
+        self.limiter.node.tick();
     }
 
     fn report(&self) -> Report {

@@ -1,6 +1,7 @@
 //! Usage survives a change of rules.
 
 use super::*;
+use sluicegate::internal::Internal;
 
 /// How many of 20 requests pass once `used` have passed under `before` and the rule has become `after`.
 fn passes_after(before: &str, used: usize, after: &str) -> usize {

@@ -1,6 +1,7 @@
 //! What is admitted, and what the decision says.
 
 use serde_json::json;
+use sluicegate::internal::Internal;
 use sluicegate::{Emergency, Reason};
 
 use super::*;
@@ -35,7 +36,9 @@ fn a_wait_is_rounded_up() {
 #[test]
 fn a_cost_that_never_fits_says_so_and_takes_nothing() {
     let bench = Bench::new("{name: tokens, limit: 10/s, burst: 300}");
-    for cost in [301, 1 << 53, u64::MAX] {
+    let beyond_every_limit = bench.limiter.check_cost(NONE, u64::MAX);
+    assert_eq!(beyond_every_limit.error(), Some(&sluicegate::RequestError::Cost));
+    for cost in [301, 1 << 53] {
         let decision = bench.limiter.check_cost(NONE, cost);
         assert_eq!((decision.reason(), decision.retry_after()), (Some(Reason::TooLarge), None));
     }

@@ -1,5 +1,6 @@
 //! Requests of several items, refunds and forced charges.
 
+use sluicegate::internal::Internal;
 use sluicegate::{Action, Attribute, Item};
 
 use super::*;

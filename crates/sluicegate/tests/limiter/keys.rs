@@ -1,5 +1,6 @@
 //! No way round a key, and no way to grow memory without bound.
 
+use sluicegate::internal::Internal;
 use std::time::{Duration, Instant};
 
 use super::*;

@@ -6,6 +6,7 @@ mod changes;
 mod counting;
 mod items;
 mod keys;
+mod protections;
 mod threads;
 mod tickets;
 

@@ -1,5 +1,6 @@
 //! Concurrency limits and the tickets that free them.
 
+use sluicegate::internal::Internal;
 use sluicegate::{Item, Outcome, TicketError};
 
 use super::*;
@@ -84,7 +85,7 @@ fn tickets_end_once_and_free_their_slots_in_a_full_store() {
         let check = |key: u32, cost| bench.limiter.check_cost(&[("key", key.to_string())], cost);
         let tickets: Vec<_> =
             (0..2000).map(|key| check(key, 1).take_ticket().unwrap().detach().wait()).collect();
-        assert!(bench.limiter.memory_status().overflowed >= 2000);
+        assert_eq!(bench.limiter.memory_status().overflowed >= 2000, rule.contains("concurrency"));
         for expected in [Ok(()), Err(TicketError::NotOpen)] {
             let done = |ticket: &String| bench.limiter.done(ticket.as_bytes(), Outcome::Ok, None);
             assert!(tickets.iter().all(|ticket| done(ticket).wait() == expected), "{rule}");

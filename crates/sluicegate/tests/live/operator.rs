@@ -6,6 +6,7 @@ use tempfile::tempdir;
 
 use super::{await_error, await_limit, hourly, limit, passed, user};
 
+use sluicegate::internal::Internal;
 use sluicegate::live::{KeyRef, LiveError};
 use sluicegate::{Emergency, Error, Limiter, ManualClock, Reason, Rules};
 
@@ -215,14 +216,14 @@ fn a_document_from_a_later_version_is_neither_followed_nor_overwritten() {
     let known = limiter.board().document();
     assert!(
         limiter
+            .host()
             .swap_document(known.revision, r#"{"format":3,"control":{}}"#.to_owned())
-            .wait()
             .unwrap()
     );
     await_error(&limiter, "has format 3");
     assert!(matches!(limiter.live().push(&hourly(3), None, "a"), Err(LiveError::Store(_))));
     let unreadable = limiter.board().document().revision;
-    assert!(limiter.swap_document(unreadable, known.text.to_string()).wait().unwrap());
+    assert!(limiter.host().swap_document(unreadable, known.text.to_string()).unwrap());
     await_limit(&limiter, 2);
 }
 

@@ -34,3 +34,34 @@ pub fn another_algorithm_takes_over_the_usage(deployment: &Deployment) {
     };
     assert_eq!([0, 1, 2, 0, 2].map(|algorithm| use_three(ALGORITHMS[algorithm])), [3, 3, 3, 1, 0]);
 }
+
+pub fn a_slow_override_holds_beside_a_fast_rule(deployment: &Deployment) {
+    let node = deployment.node(
+        "{name: r, per: [user], limit: 1000/s, overrides: [{when: {path: /export}, limit: 10/day},
+           {when: {tier: free}, limit: 3/day}, {when: {tier: basic}, limit: 5/day}]}",
+    );
+    let round = |_| {
+        assert_eq!(passed(&node, &[("user", "u"), ("path", "/orders")], 1), 1);
+        passed(&node, &[("user", "u"), ("path", "/export")], 10)
+    };
+    assert_eq!((0..10).map(round).sum::<usize>(), 10);
+    let tiers = ["free", "gold", "free", "basic"]
+        .map(|tier| passed(&node, &[("user", "v"), ("tier", tier)], 6));
+    assert_eq!(tiers, [3, 6, 0, 2]);
+}
+
+pub fn a_faster_limit_reaches_a_drained_key(deployment: &Deployment) {
+    let node = deployment.node(&slow_rules(100));
+    assert!(
+        ALGORITHMS
+            .iter()
+            .all(|algorithm| check(&node, &[("algorithm", algorithm)], 100).is_allowed())
+    );
+    node.set_rules(rules(&slow_rules(100).replace("/1000day", "/s")));
+    let waits = ALGORITHMS
+        .map(|algorithm| check(&node, &[("algorithm", algorithm)], 100).retry_after().unwrap());
+    let longest = waits.into_iter().max().unwrap();
+    assert!(longest <= std::time::Duration::from_secs(1), "{waits:?}");
+    std::thread::sleep(longest);
+    assert_eq!(ALGORITHMS.map(|algorithm| passed(&node, &[("algorithm", algorithm)], 1)), [1; 3]);
+}

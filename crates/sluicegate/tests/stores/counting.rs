@@ -3,8 +3,8 @@
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use sluicegate::core::{Span, Zone};
 use sluicegate::{Action, Item, Outcome, Reason};
+use sluicegate_core::{Span, Zone};
 use sluicegate_testkit::wait_until;
 
 use crate::deployment::{ALGORITHMS, Deployment, NOBODY, check, passed, slow_rules};
@@ -154,4 +154,51 @@ pub fn a_shadow_rule_denies_nothing(deployment: &Deployment) {
     assert_eq!([passed(&node, &[("user", "a")], 4), passed(&node, &[("user", "b")], 4)], [4, 1]);
     let node = deployment.node(&trial("enforce"));
     assert_eq!([passed(&node, &[("user", "a")], 4), passed(&node, &[("user", "b")], 4)], [0, 2]);
+}
+
+/// Five users each send two requests. Returns when each admitted one goes, in whole hours.
+pub fn turns_in_two_queues(
+    deployment: &Deployment,
+    bank_scope: &str,
+    user_scope: &str,
+) -> Vec<u64> {
+    let node = deployment.node(&format!(
+        "{{name: bank, scope: {bank_scope}, algorithm: leaky-bucket, limit: 1/h, max_wait: 20h}},
+         {{name: user, scope: {user_scope}, per: [user], algorithm: leaky-bucket, limit: 1/10h, max_wait: 20h}}"
+    ));
+    let requests = ["a", "a", "b", "b", "c", "c", "d", "d", "e", "e"]
+        .map(|user| check(&node, &[("user", user)], 1));
+    requests
+        .iter()
+        .filter(|it| it.is_allowed())
+        .map(|it| it.wait().as_secs().div_ceil(3600))
+        .collect()
+}
+
+/// A user's second turn is ten hours after the first, and the bank's queue moves on from there.
+pub const TURNS: [u64; 6] = [0, 10, 11, 12, 13, 14];
+
+pub fn two_queues_each_keep_their_pace(deployment: &Deployment) {
+    assert_eq!(turns_in_two_queues(deployment, "fleet", "fleet"), TURNS);
+}
+
+pub fn a_shadow_rule_with_an_open_breaker_leaks_no_hold(deployment: &Deployment) {
+    let node = deployment.node(
+        "{name: r, algorithm: concurrency, limit: 10, breaker: {window: 1min}, mode: shadow}",
+    );
+    for _ in 0..5 {
+        check(&node, NOBODY, 1).take_ticket().unwrap().done(sluicegate::Outcome::Error, None);
+    }
+    assert!((0..3).all(|_| check(&node, NOBODY, 1).would_deny()[0].as_str() == "r"));
+    let key = sluicegate::live::KeyRef::new("r", [("", ""); 0]);
+    sluicegate_testkit::wait_until("no slot is held", || {
+        node.live().inspect(&key).unwrap().remaining == Some(10)
+    });
+}
+
+pub fn the_rule_with_the_least_of_its_limit_left_is_named(deployment: &Deployment) {
+    let node = deployment
+        .node("{name: count, unit: requests, limit: 20/day}, {name: amount, limit: 50000/day}");
+    let decision = check(&node, NOBODY, 49_900);
+    assert_eq!((decision.rule(), decision.remaining()), (Some("amount"), Some(100)));
 }

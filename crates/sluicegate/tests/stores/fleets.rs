@@ -85,3 +85,9 @@ pub fn usage_outlives_the_node(deployment: &Deployment) {
         }
     }
 }
+
+pub fn a_nodes_queue_and_the_fleets_each_keep_their_pace(deployment: &Deployment) {
+    use crate::counting::{TURNS, turns_in_two_queues};
+    assert_eq!(turns_in_two_queues(deployment, "node", "fleet"), TURNS);
+    assert_eq!(turns_in_two_queues(deployment, "fleet", "node"), TURNS);
+}

@@ -49,6 +49,11 @@ macro_rules! on_any_store {
             counting::a_ticket_can_be_ended_on_another_node,
             counting::a_cold_rule_admits_less_than_its_rate,
             counting::a_shadow_rule_denies_nothing,
+            counting::two_queues_each_keep_their_pace,
+            counting::a_shadow_rule_with_an_open_breaker_leaks_no_hold,
+            counting::the_rule_with_the_least_of_its_limit_left_is_named,
+            changing_rules::a_slow_override_holds_beside_a_fast_rule,
+            changing_rules::a_faster_limit_reaches_a_drained_key,
             keys::joined_values_do_not_collide,
             keys::leaving_an_attribute_out_skips_no_limit,
             keys::a_subscribers_addresses_share_a_bucket,
@@ -70,6 +75,10 @@ macro_rules! on_shared_stores {
             fleets::the_nodes_clocks_refill_nothing,
             fleets::a_nodes_fuse_and_a_fleet_rule_are_all_or_nothing,
             fleets::usage_outlives_the_node,
+            fleets::a_nodes_queue_and_the_fleets_each_keep_their_pace,
+            outages::a_breakers_ticket_costs_no_round_trip,
+            outages::a_check_that_is_dropped_is_counted_and_frees_its_slot,
+            outages::a_rule_of_one_node_outlives_its_restart,
         }
     };
 }
@@ -83,6 +92,12 @@ macro_rules! on_single_servers {
             outages::each_node_falls_back_to_its_share,
             outages::a_drained_key_gets_no_fresh_burst,
             outages::each_rule_fails_its_own_way,
+            outages::usage_during_an_outage_is_charged_when_the_store_returns,
+            outages::a_used_up_quota_gains_only_the_outage_share_from_each_deploy,
+            outages::the_journal_and_the_fleets_size_outlive_a_restart_in_an_outage,
+            outages::a_key_with_room_is_never_told_to_come_back_next_month,
+            outages::any_node_accepts_the_end_of_a_ticket_from_an_outage,
+            outages::a_burst_of_checks_waits_its_turn_and_nobody_goes_over,
             outages::usage_during_an_outage_lands_in_no_later_window,
         }
     };

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
+use sluicegate::internal::Internal;
 use sluicegate::store::StoreOptions;
 use sluicegate::{Action, Item, Limiter, Outcome, Reason};
 use sluicegate_testkit::redis::{Form, MASTER, Redis, Server};
@@ -195,7 +196,7 @@ fn the_documented_acl_user_can_do_everything() {
     assert_eq!(passed(&node, NOBODY, 1), 0);
     assert!(node.done(ticket.as_bytes(), Outcome::Ok, None).wait().is_ok());
     assert!(!node.submit(&[Item::new(&[], 1).action(Action::Reset)]).wait().decision.is_degraded());
-    assert!(node.swap_document(node.board().document().revision, String::new()).wait().unwrap());
+    assert!(node.host().swap_document(node.board().document().revision, String::new()).unwrap());
     drop(node);
     assert_eq!(server.call(&["ACL", "LOG"]), "");
     assert!(server.info("db3").starts_with("keys="));

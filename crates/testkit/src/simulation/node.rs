@@ -1,133 +1,132 @@
-//! One simulated node: the calls that the library makes on its accounts, without threads or sockets.
+//! One simulated node: the shipped engine and dispatcher, and its two clocks.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use sluicegate_core::lease::{Account, Assessment, Reservation};
-use sluicegate_core::{Charge, Micros, Op, Timestamp, Verdict};
+use sluicegate_core::engine::Engine;
+use sluicegate_core::fleet::{Dispatcher, Fleet, Settings, Topology};
+use sluicegate_core::membership::{Membership, NodeId};
+use sluicegate_core::memory::Memory;
+use sluicegate_core::rules::Rules;
+use sluicegate_core::store::{BucketCharge, Shard};
+use sluicegate_core::{Micros, Now, Policy, Timestamp};
 
-/// Charges to settle all or nothing, by bucket.
-pub(super) type Request = Vec<(u32, Charge)>;
+/// The store's default timeout.
+pub(super) const TIMEOUT: Micros = Micros::from_millis(50);
 
-/// A request that is being decided.
-pub(super) struct Check {
-    pub(super) charges: Request,
-    /// What it has taken from leases.
-    pub(super) reserved: Vec<(u32, Reservation)>,
-    /// The buckets that deny it.
-    pub(super) deniers: Vec<u32>,
-    /// What it must ask of the store.
-    pub(super) remote: Request,
+/// Spreads buckets over so many shards by their keys, as Redis Cluster does.
+#[derive(Clone, Copy)]
+pub(super) struct Shards(pub(super) u16);
+
+impl Topology for Shards {
+    fn shard_of(&self, bucket: &BucketCharge) -> Shard {
+        Shard(bucket.key.as_bytes().iter().fold(0, |sum, &byte| (sum + u16::from(byte)) % self.0))
+    }
+
+    fn heartbeat_shard(&self) -> Shard {
+        Shard(0)
+    }
+
+    fn is_sharded(&self) -> bool {
+        self.0 > 1
+    }
+
+    fn pipelines_heartbeats(&self) -> bool {
+        self.0 == 1
+    }
 }
 
-#[derive(Default)]
 pub(super) struct Node {
-    accounts: BTreeMap<u32, Account>,
-    leased: Vec<u32>,
-    /// Whether an account may have become due sooner.
-    pub(super) is_stirred: bool,
+    pub(super) engine: Engine,
+    pub(super) policy: Arc<Policy>,
+    pub(super) fleet: Arc<Fleet>,
+    pub(super) dispatcher: Dispatcher,
+    memory: Arc<Memory>,
+    /// How much faster than true time its clocks run.
+    drift: f64,
+    /// How far its wall clock has been set, in microseconds.
+    wall_offset: i64,
+    /// When its dispatcher is next due, in true time.
+    pub(super) due: Option<Timestamp>,
+    pub(super) is_halved: bool,
+}
+
+/// A store in memory whose hashes are the same in every run.
+pub(super) fn memory() -> Arc<Memory> {
+    let mut random = fastrand::Rng::with_seed(7);
+    Arc::new(Memory::new(1_000_000, std::array::from_fn(|_| random.u8(..))))
+}
+
+/// An engine that counts in its own memory, and its policy.
+pub(super) fn alone(rules: Rules) -> (Engine, Arc<Policy>) {
+    let engine = Engine::new(memory(), Arc::new(Membership::new(NodeId(0))), None);
+    let policy = Arc::new(engine.compile(&Policy::default(), rules.into()));
+    (engine, policy)
 }
 
 impl Node {
-    fn account(&mut self, bucket: u32, charge: &Charge) -> &mut Account {
-        self.accounts.entry(bucket).or_insert_with(|| Account::new(charge.quota))
-    }
-
-    pub(super) fn plan(&mut self, charges: Request, now: Timestamp) -> Check {
-        let assess =
-            |(bucket, charge): &(u32, Charge)| self.account(*bucket, charge).assess(charge, now);
-        let assessed: Vec<_> = charges.iter().map(assess).collect();
-        let is_doomed = assessed.iter().any(|assessed| matches!(assessed, Assessment::Denied(_)));
-        let (mut reserved, mut deniers, mut remote) = (Vec::new(), Vec::new(), Vec::new());
-        for (&(bucket, charge), assessed) in charges.iter().zip(assessed) {
-            let account = self.account(bucket, &charge);
-            match assessed {
-                Assessment::Denied(_) => deniers.push(bucket),
-                Assessment::Leased if is_doomed => {}
-                Assessment::Leased => {
-                    let (reservation, is_due) = account.take(charge.tokens, now);
-                    reserved.push((bucket, reservation));
-                    self.is_stirred |= is_due;
-                }
-                Assessment::Unknown if is_doomed => match account.recall(&charge, now) {
-                    Some(fit) => deniers.extend((!fit.fits()).then_some(bucket)),
-                    None => remote.push((bucket, Charge { op: Op::Peek, ..charge })),
-                },
-                Assessment::Unknown => remote.push((bucket, charge)),
-            }
-        }
-        Check { charges, reserved, deniers, remote }
-    }
-
-    /// Takes the store's verdicts, and says whether leases now cover all that it denied.
-    pub(super) fn learn(
-        &mut self,
-        check: &mut Check,
-        verdicts: &[Verdict],
-        asked: Timestamp,
-        now: Timestamp,
-    ) -> bool {
-        let mut is_covered = check.deniers.is_empty();
-        for ((bucket, charge), verdict) in check.remote.iter().zip(verdicts) {
-            let account = self.account(*bucket, charge);
-            account.learn(charge, verdict, asked, now);
-            if !verdict.fit.fits() {
-                check.deniers.push(*bucket);
-                is_covered &= account.assess(charge, now) == Assessment::Leased;
-            }
-        }
-        is_covered && !check.deniers.is_empty()
-    }
-
-    pub(super) fn put_back(&mut self, check: &Check) {
-        for (bucket, reservation) in &check.reserved {
-            self.accounts.get_mut(bucket).expect("it was reserved from").put_back(*reservation);
+    pub(super) fn start(
+        id: NodeId,
+        rules: Rules,
+        memory: Arc<Memory>,
+        shards: Shards,
+        drift: f64,
+    ) -> Self {
+        let membership = Arc::new(Membership::new(id));
+        let settings = Settings { timeout: TIMEOUT, retries: 2, leases: true, fleet_size: 1 };
+        let fleet = Arc::new(Fleet::new(settings, Arc::clone(&memory), Arc::clone(&membership)));
+        let engine = Engine::new(Arc::clone(&memory), membership, Some(Arc::clone(&fleet)));
+        Self {
+            policy: Arc::new(engine.compile(&Policy::default(), rules.into())),
+            dispatcher: Dispatcher::new(Arc::clone(&fleet), Box::new(shards)),
+            engine,
+            fleet,
+            memory,
+            drift,
+            wall_offset: 0,
+            due: None,
+            is_halved: false,
         }
     }
 
-    pub(super) fn count(&mut self, check: &Check, now: Timestamp) {
-        for &(bucket, charge) in &check.charges {
-            let account = self.account(bucket, &charge);
-            if check.deniers.iter().any(|&denier| denier != bucket) {
-                account.notice(now);
-            } else {
-                account.count(charge.tokens, now);
-                if !check.remote.is_empty() && account.start_leasing(now) {
-                    self.leased.push(bucket);
-                    self.is_stirred = true;
-                }
-            }
+    /// The node after a crash, with what it had saved.
+    pub(super) fn restarted(&self, id: NodeId, rules: Rules, shards: Shards) -> Self {
+        let node = Self::start(id, rules, Arc::clone(&self.memory), shards, self.drift);
+        let (size, journal) = self.fleet.save(|bucket| Some(bucket.key.clone()));
+        node.fleet.restore(size, journal);
+        Self { wall_offset: self.wall_offset, ..node }
+    }
+
+    /// What its clocks show at a true time.
+    pub(super) fn now(&self, time: Timestamp) -> Now {
+        let drifted = (time.since(super::world::START).0 as f64 * self.drift) as i64;
+        let steady = time.0.saturating_add_signed(drifted);
+        Now {
+            steady: Timestamp(steady),
+            wall: Timestamp(steady.saturating_add_signed(self.wall_offset)),
         }
     }
 
-    /// How long it is until some account is due.
-    pub(super) fn due_in(&self, now: Timestamp) -> Option<Micros> {
-        let due = self.leased.iter().filter_map(|bucket| self.accounts[bucket].due(now)).min();
-        due.map(|due| due.since(now))
+    /// The true time at which its steady clock showed `steady`.
+    pub(super) fn when(&self, steady: Timestamp) -> Timestamp {
+        let start = super::world::START;
+        start + Micros((steady.since(start).0 as f64 / (1.0 + self.drift)).round() as u64)
     }
 
-    /// The charges of one round of renewals.
-    pub(super) fn renew(&mut self, now: Timestamp) -> Vec<(u32, Charge)> {
-        let mut charges = Vec::new();
-        self.leased.retain(|&bucket| {
-            let account = self.accounts.get_mut(&bucket).expect("it is leased");
-            account.renew(now, |charge| charges.push((bucket, charge)));
-            account.due(now).is_some()
-        });
-        charges
+    /// A true time by which its steady clock shows `due`.
+    pub(super) fn true_time(&self, due: Timestamp, time: Timestamp) -> Timestamp {
+        time + Micros((due.since(self.now(time).steady).0 as f64 / (1.0 + self.drift)) as u64 + 2)
     }
 
-    pub(super) fn renewed(
-        &mut self,
-        (bucket, charge): (u32, Charge),
-        verdict: Option<&Verdict>,
-        now: Timestamp,
-    ) {
-        self.account(bucket, &charge).renewed(&charge, verdict, now);
-        self.is_stirred = true;
+    /// Sets its wall clock a day forward or back, as the limiter follows such a step.
+    pub(super) fn step_clock(&mut self, is_forward: bool, time: Timestamp) {
+        let day = Micros::from_secs(86_400);
+        if !is_forward {
+            self.memory.follow_clock_back(self.now(time).wall, day, || ());
+        }
+        self.wall_offset += if is_forward { day.0 as i64 } else { -(day.0 as i64) };
     }
 
-    pub(super) fn forget(&mut self) {
-        self.accounts.values_mut().for_each(Account::forget);
-        self.is_stirred = true;
+    pub(super) fn set_rules(&mut self, rules: Rules) {
+        self.policy = Arc::new(self.engine.compile(&self.policy, rules.into()));
     }
 }

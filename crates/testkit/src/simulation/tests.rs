@@ -1,126 +1,165 @@
-use sluicegate_core::{FixedWindow, Rate, SlidingWindow, Span, Timestamp, TokenBucket};
+use sluicegate_core::Timestamp;
 
 use super::*;
 
-/// A token bucket, a fixed window and a sliding window of `limit` a second.
-fn quotas(limit: u64) -> [Quota; 3] {
-    let period = Micros::SECOND;
-    [
-        Quota::TokenBucket(TokenBucket { rate: Rate::new(limit, period).unwrap(), burst: limit }),
-        Quota::FixedWindow(FixedWindow { limit, span: Span::Every(period) }),
-        Quota::SlidingWindow(SlidingWindow { limit, period, sub_windows: 20 }),
-    ]
-}
+const ALGORITHMS: [&str; 3] = ["token-bucket", "fixed-window", "sliding-window"];
 
-fn healthy(total: Quota, per_second: f64, shape: Shape, seconds: u64) -> Scenario {
-    let duration = Micros::from_secs(seconds);
+/// Ten nodes on 5,000/s in total and 1,000/s for each merchant.
+fn healthy(algorithm: &str, per_second: f64, shape: Shape, merchants: u32) -> Scenario {
+    let duration = Micros::from_secs(if merchants == 0 { 6 } else { 9 });
     Scenario {
         traffic: Traffic {
             seed: 1,
             nodes: 10,
             per_second,
             shape,
-            merchants: 0,
+            merchants,
             cost_max: 1,
             duration,
         },
-        total,
-        merchant: Quota::Unlimited,
+        total: format!("algorithm: {algorithm}, limit: 5000/s"),
+        merchant: format!("algorithm: {algorithm}, limit: 1000/s"),
+        daily: None,
         faults: Faults::NONE,
-        charging: Charging::AtExpiry,
+        warm_after: Micros::from_secs(if merchants == 0 { 1 } else { 5 }),
     }
 }
 
-/// Seven seconds of faults, and three to recover.
-fn troubled(seed: u64) -> Scenario {
-    let mut random = fastrand::Rng::with_seed(seed);
-    let cost_max = random.choice([1, 1, 3]).unwrap();
-    Scenario {
-        traffic: Traffic {
-            seed,
-            nodes: random.usize(1..=6),
-            per_second: random.choice([300.0, 600.0, 1500.0]).unwrap(),
-            shape: random.choice([Shape::Even, Shape::MovingHotNode, Shape::Spikes]).unwrap(),
-            merchants: random.choice([0, 0, 3]).unwrap(),
-            cost_max,
-            duration: Micros::from_secs(10),
-        },
-        total: quotas(400 * (cost_max + 1))[seed as usize % 3],
-        merchant: random.choice(quotas(200 * (cost_max + 1))).unwrap(),
-        faults: Faults {
-            delay: 10..=random.choice([100, 2000, 40_000, 90_000]).unwrap(),
-            loss: random.choice([0.0, 0.01, 0.1]).unwrap(),
-            drift: 0.009,
-            upsets_per_second: random.choice([0.0, 1.0, 3.0]).unwrap(),
-            heals_after: Micros::from_secs(7),
-        },
-        charging: Charging::AtExpiry,
+fn percent((part, whole): (u64, u64)) -> f64 {
+    100.0 * part as f64 / whole as f64
+}
+
+fn per_round_trip(outcome: &Outcome) -> f64 {
+    outcome.steady.0 as f64 / outcome.steady.1 as f64
+}
+
+fn troubled_seeds(seeds: std::ops::Range<u64>) {
+    let mut all = Outcome::default();
+    for seed in seeds {
+        let outcome = Scenario::troubled(seed).run();
+        assert_eq!(outcome.broken_promise(), None, "seed {seed}: {outcome:?}");
+        all.leased = (all.leased.0 + outcome.leased.0, all.leased.1 + outcome.leased.1);
+        (all.admitted, all.degraded) =
+            (all.admitted + outcome.admitted, all.degraded + outcome.degraded);
     }
+    let tried = [all.leased.0 * 3, all.leased.1 * 20, all.degraded * 20];
+    assert!(tried.iter().all(|&count| count > all.admitted), "a place was hardly tried: {all:?}");
 }
 
 #[test]
-fn no_interval_is_ever_over_whatever_goes_wrong_and_the_fleet_recovers() {
-    let (mut leased, mut admitted) = (0, 0);
-    for seed in 0..45 {
-        let outcome = troubled(seed).run();
-        assert_eq!(outcome.over, 0, "over-admitted, seed {seed}");
-        let (recovered, central) = outcome.last_second;
-        assert!(recovered * 10 >= central * 6, "stalled, seed {seed}: {outcome:?}");
-        (leased, admitted) = (leased + outcome.leased, admitted + outcome.admitted);
-    }
-    assert!(leased * 2 > admitted, "leases were hardly tried: {leased} of {admitted}");
+fn the_promises_hold_whatever_goes_wrong_and_the_fleet_recovers() {
+    troubled_seeds(0..100);
 }
 
 #[test]
-fn leases_charged_from_their_grant_are_caught() {
-    let [bucket, _, sliding] = quotas(5000);
-    for quota in [bucket, sliding] {
-        let sound = healthy(quota, 3000.0, Shape::Spikes, 5);
-        assert_eq!(sound.run().over, 0);
-        let over = Scenario { charging: Charging::AtGrant, ..sound }.run().over;
-        assert!(over > 0, "{quota:?}");
+fn the_promises_hold_for_a_hundred_seeds_more() {
+    troubled_seeds(100..200);
+}
+
+#[test]
+fn the_audit_catches_a_store_that_is_wrong() {
+    let with = |defect, mut scenario: Scenario| {
+        scenario.faults.defect = Some(defect);
+        scenario.run()
+    };
+    for algorithm in ["token-bucket", "sliding-window"] {
+        assert!(
+            with(Defect::Prefetch, healthy(algorithm, 3000.0, Shape::Spikes, 0)).over > 0,
+            "{algorithm}"
+        );
     }
-    let is_caught =
-        |seed| Scenario { charging: Charging::AtGrant, ..troubled(seed) }.run().over > 0;
-    assert!((0..45).any(is_caught));
+    assert!(
+        with(Defect::HiddenShares, healthy("token-bucket", 3000.0, Shape::HotMerchant, 1000)).over
+            > 0
+    );
+    assert!((0..20).any(|seed| with(Defect::Forgetful, Scenario::troubled(seed)).forgotten > 0));
 }
 
 #[test]
 fn a_seed_replays() {
-    assert_eq!(troubled(5).run(), troubled(5).run());
+    for seed in 0..4 {
+        assert_eq!(Scenario::troubled(seed).run(), Scenario::troubled(seed).run());
+    }
 }
 
 #[test]
 fn ten_nodes_admit_nearly_what_one_would_in_few_round_trips() {
-    for (quota, percent) in quotas(5000).into_iter().zip([97, 97, 90]) {
-        for shape in [Shape::Even, Shape::MovingHotNode] {
-            let light = healthy(quota, 4000.0, shape, 10).run();
-            assert!(
-                (light.offered - light.admitted) * 1000 < light.offered,
-                "{quota:?} {shape:?} {light:?}"
-            );
-            assert!(light.steady.0 > light.steady.1 * 50, "{quota:?} {shape:?} {light:?}");
-            let heavy = healthy(quota, 10_000.0, shape, 10).run();
-            assert!(
-                heavy.admitted * 100 >= heavy.central * percent,
-                "{quota:?} {shape:?} {heavy:?}"
-            );
-            assert!(heavy.steady.0 > heavy.steady.1 * 50, "{quota:?} {shape:?} {heavy:?}");
-            assert_eq!((light.over, heavy.over), (0, 0));
+    for algorithm in ALGORITHMS {
+        for (per_second, least) in [(4000.0, 99.9), (10_000.0, 97.0)] {
+            for shape in [Shape::Even, Shape::MovingHotNode] {
+                let outcome = healthy(algorithm, per_second, shape, 0).run();
+                let case = format!("{algorithm} {per_second} {shape:?}: {outcome:?}");
+                assert!(percent(outcome.steady_admitted) >= least, "{case}");
+                assert!(per_round_trip(&outcome) >= 50.0 && outcome.over == 0, "{case}");
+            }
         }
     }
 }
 
 #[test]
+fn ten_thousand_merchants_take_a_round_trip_for_fifty_decisions() {
+    for algorithm in ["token-bucket", "sliding-window"] {
+        let outcome = healthy(algorithm, 4000.0, Shape::Even, 10_000).run();
+        assert!(per_round_trip(&outcome) >= 50.0, "{algorithm}: {outcome:?}");
+        assert!(
+            percent(outcome.steady_admitted) >= 99.9 && outcome.over == 0,
+            "{algorithm}: {outcome:?}"
+        );
+    }
+}
+
+#[test]
+fn a_merchant_that_turns_hot_on_one_node_has_its_whole_limit_within_three_seconds() {
+    for algorithm in ["token-bucket", "sliding-window"] {
+        let mut scenario = healthy(algorithm, 3000.0, Shape::HotMerchant, 1000);
+        scenario.warm_after = Traffic::TURNS_HOT + Micros::from_secs(3);
+        scenario.traffic.duration = scenario.warm_after + Micros::from_secs(3);
+        let outcome = scenario.run();
+        // The others send 1,500/s and are all admitted.
+        let hot = |admitted: u64| admitted - 3 * 1500;
+        let (fleet, central) = outcome.steady_admitted;
+        assert!(percent((hot(fleet), hot(central))) >= 97.0, "{algorithm}: {outcome:?}");
+        assert!(outcome.leased.1 > 0 && outcome.over == 0, "{algorithm}: {outcome:?}");
+    }
+}
+
+#[test]
+fn a_spike_after_light_traffic_finds_the_whole_burst() {
+    for per_second in [500.0, 2500.0] {
+        let mut scenario = healthy("token-bucket", per_second, Shape::OneSpike, 0);
+        scenario.total += ", burst: 8000";
+        scenario.warm_after = Traffic::TURNS_HOT;
+        scenario.traffic.duration = Traffic::TURNS_HOT + Micros::from_millis(200);
+        let outcome = scenario.run();
+        assert!(percent(outcome.steady_admitted) >= 95.0 && outcome.over == 0, "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_check_waits_the_timeout_for_a_silent_store() {
+    let mut scenario = healthy("token-bucket", 500.0, Shape::Even, 100);
+    scenario.faults = Faults {
+        upsets: vec![Upset::Stall],
+        upsets_per_second: 1.0,
+        heals_after: Micros::from_secs(7),
+        ..Faults::NONE
+    };
+    let outcome = scenario.run();
+    assert!(outcome.degraded > 0 && outcome.longest_wait <= node::TIMEOUT, "{outcome:?}");
+}
+
+#[test]
 fn the_audit_finds_one_token_too_many() {
-    let over = |quota, admissions: &[(u64, u64)]| {
+    let over = |algorithm, admissions: &[(u64, u64)]| {
+        let rules =
+            Rules::parse(&format!("rules: [{{name: r, algorithm: {algorithm}, limit: 10/s}}]"));
         let mut audit = Audit::default();
         admissions
             .iter()
             .for_each(|&(millis, tokens)| audit.record(Timestamp(millis * 1000), tokens));
-        audit.over(quota)
+        audit.over(rules.unwrap().list()[0].quota)
     };
-    let [bucket, fixed, sliding] = quotas(10);
+    let [bucket, fixed, sliding] = ALGORITHMS;
     assert_eq!(over(bucket, &[(1900, 10), (2000, 1)]), 0);
     assert_eq!(over(bucket, &[(1900, 10), (1999, 1)]), 1);
     assert_eq!(over(fixed, &[(1999, 10), (2000, 10)]), 0);

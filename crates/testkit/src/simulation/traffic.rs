@@ -11,6 +11,10 @@ pub enum Shape {
     MovingHotNode,
     /// Every two seconds, the load is a hundred times as high for 30 ms.
     Spikes,
+    /// From [`Traffic::TURNS_HOT`] on, half of all requests are from one further merchant, on one node.
+    HotMerchant,
+    /// From [`Traffic::TURNS_HOT`] on, there are 100,000 requests a second.
+    OneSpike,
 }
 
 /// A Poisson stream of requests.
@@ -46,6 +50,9 @@ pub struct Arrival {
 }
 
 impl Traffic {
+    /// When a shape that changes once does so.
+    pub const TURNS_HOT: Micros = Micros::from_secs(5);
+
     /// The requests, in order.
     pub fn arrivals(self) -> impl Iterator<Item = Arrival> {
         let mut random = fastrand::Rng::with_seed(self.seed);
@@ -57,15 +64,24 @@ impl Traffic {
         let mut seconds = 0.0_f64;
         std::iter::from_fn(move || {
             let is_spike = self.shape == Shape::Spikes && seconds % 2.0 > 1.97;
-            let pace = self.per_second * if is_spike { 100.0 } else { 1.0 };
+            let has_turned = seconds >= Self::TURNS_HOT.as_secs_f64();
+            let pace = match self.shape {
+                Shape::OneSpike if has_turned => 100_000.0,
+                _ => self.per_second * if is_spike { 100.0 } else { 1.0 },
+            };
+            let is_hot = self.shape == Shape::HotMerchant && has_turned && random.bool();
             seconds -= (1.0 - random.f64()).ln() / pace;
             let hot = (seconds / 1.3) as usize;
             let node = match self.shape {
                 Shape::MovingHotNode if self.nodes == 1 || random.bool() => hot,
                 Shape::MovingHotNode => hot + random.usize(1..self.nodes),
-                Shape::Even | Shape::Spikes => random.usize(..self.nodes),
+                _ if is_hot => 0,
+                _ => random.usize(..self.nodes),
             };
             let merchant = popularity.last().map(|all| {
+                if is_hot {
+                    return self.merchants + 1;
+                }
                 let drawn = random.f64() * all;
                 popularity.partition_point(|&sum| sum < drawn) as u32 + 1
             });

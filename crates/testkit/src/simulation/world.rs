@@ -1,300 +1,452 @@
-//! The store, the network and the clocks around the nodes.
+//! The event loop: requests, messages and upsets in the order of true time.
 
 use std::collections::BTreeMap;
+use std::sync::mpsc;
 
-use sluicegate_core::algorithm::Usage;
-use sluicegate_core::{Charge, Grant, Micros, Op, Timestamp, Verdict};
+use fastrand::Rng;
+use sluicegate_core::engine::{Begun, Decided, Matching};
+use sluicegate_core::fleet::{Batch, BatchId, Topology};
+use sluicegate_core::membership::NodeId;
+use sluicegate_core::stage::Terms;
+use sluicegate_core::store::{BucketCharge, CALL_TIMEOUT, Failure, Shard, StoreRequest, Verdicts};
+use sluicegate_core::{Charge, Key, Micros, Op, Place, RuleName, Timestamp};
 
-use super::node::{Check, Node, Request};
-use super::{Arrival, Audit, Charging, Outcome, Scenario};
+use super::node::{Node, Shards, alone, memory};
+use super::store::{Reports, Store};
+use super::{Arrival, Audit, Faults, Outcome, Scenario, Upset};
 
-/// On a whole second, so that a run of whole seconds covers whole windows.
-const START: Timestamp = Timestamp(1_800_000_000_000_000);
-/// When a node gives up on a round trip.
-const PATIENCE: Micros = Micros::SECOND;
-/// How late a node's timer may fire.
-const TIMER_LATE_MAX: u64 = 1500;
-
-/// A node with its clock. A restart makes a new one, and answers to the old one are lost.
-struct Host {
-    node: Node,
-    life: u64,
-    clock_at_start: Timestamp,
-    speed: f64,
-    wakes_at: Option<Timestamp>,
-}
-
-enum Errand {
-    Check { check: Check, planned_at: Timestamp, may_replan: bool },
-    Renewal(Vec<(u32, Charge)>),
-}
-
-struct Trip {
-    host: usize,
-    life: u64,
-    /// On the host's clock.
-    asked: Timestamp,
-    errand: Errand,
-}
+/// Noon, so that no day ends during a run.
+pub(super) const START: Timestamp = Timestamp(1_799_928_000_000_000);
+/// The users who have a daily quota.
+const USERS: u64 = 5;
+/// How long the fleet runs on after the last request, to hand in what it has.
+const DRAIN: Micros = Micros::from_secs(3);
+/// The longest that an admission can be on a node without being in its journal.
+const UNSAVED_MAX: Micros = Micros::from_millis(2100);
 
 enum Event {
-    Arrives(Trip),
-    /// Without verdicts, the request or its answer was lost.
-    Returns(Trip, Option<Vec<Verdict>>),
-    Wakes(usize),
+    Due(usize, NodeId),
+    ToStore {
+        node: usize,
+        id: NodeId,
+        batch: Batch,
+        reports: Reports,
+        sent: Timestamp,
+    },
+    ToNode {
+        node: usize,
+        id: NodeId,
+        batch: BatchId,
+        answers: Vec<Answer>,
+        heartbeat: Option<Result<Reports, Failure>>,
+    },
+    Upset,
 }
 
-#[derive(Default)]
-struct Store(BTreeMap<u32, Usage>);
+/// The answer to the request at a position, and that request.
+type Answer = (usize, Result<Verdicts, Failure>, StoreRequest);
+
+/// A request that has been decided.
+struct Done {
+    arrival: Arrival,
+    user: Option<u64>,
+    admitted: bool,
+    degraded: bool,
+    /// For the total and the merchant: where it was placed, and the store's date.
+    places: Vec<(u32, Place, Timestamp)>,
+}
+
+/// What is known of one user's daily quota from outside.
+#[derive(Clone, Copy, Default)]
+struct Ledger {
+    admitted: u64,
+    /// Tokens that the store may have without an admission, and may lack despite one.
+    doubtful: u64,
+    unsaved: u64,
+}
 
 struct World<'a> {
     scenario: &'a Scenario,
-    random: fastrand::Rng,
-    /// True time, which is the store's.
-    now: Timestamp,
+    random: Rng,
+    time: Timestamp,
     events: BTreeMap<(Timestamp, u64), Event>,
     serial: u64,
-    hosts: Vec<Host>,
+    nodes: Vec<Node>,
     store: Store,
+    shards: Shards,
+    /// The outages under way: of what kind, of which node or shard, and until when.
+    outages: Vec<(Upset, usize, Timestamp)>,
+    decided: (mpsc::Sender<Done>, mpsc::Receiver<Done>),
     audits: BTreeMap<u32, Audit>,
+    ledgers: [Ledger; USERS as usize],
+    /// The recent requests under a daily quota: when, at which node, whose and for how much.
+    recent: Vec<(Timestamp, usize, u64, u64)>,
     outcome: Outcome,
 }
 
-impl Store {
-    fn settle(&mut self, request: &[(u32, Charge)], now: Timestamp) -> Vec<Verdict> {
-        let assess = |(bucket, charge): &(u32, Charge)| {
-            self.0.entry(*bucket).or_default().assess(charge, now)
-        };
-        let fits: Vec<_> = request.iter().map(assess).collect();
-        let admitted = fits.iter().all(|fit| fit.fits());
-        let settle = |((bucket, charge), fit): (&(u32, Charge), _)| {
-            self.0.entry(*bucket).or_default().settle(charge, Some((fit, admitted)), now)
-        };
-        request.iter().zip(fits).map(settle).collect()
-    }
-
-    fn renew(
-        &mut self,
-        (bucket, charge): (u32, Charge),
-        charging: Charging,
-        now: Timestamp,
-    ) -> Verdict {
-        let usage = self.0.entry(bucket).or_default();
-        let (Op::Lease { ttl }, Charging::AtGrant) = (charge.op, charging) else {
-            return usage.settle_alone(&charge, now);
-        };
-        let room = usage.settle_alone(&Charge::new(charge.quota, 1, Op::Peek), now).level.remaining;
-        let tokens = charge.tokens.min(room);
-        Verdict {
-            grant: Grant { tokens, ttl },
-            ..usage.settle_alone(&Charge::new(charge.quota, tokens, Op::Take), now)
-        }
-    }
-}
-
 pub(super) fn run(scenario: &Scenario) -> Outcome {
+    let Scenario { traffic, faults, warm_after, .. } = scenario;
+    let (mut random, shards) = (Rng::with_seed(!traffic.seed), Shards(faults.shards));
+    let mut start = |id| {
+        Node::start(
+            NodeId(id as u64),
+            scenario.rules(),
+            memory(),
+            shards,
+            (random.f64() * 2.0 - 1.0) * faults.drift,
+        )
+    };
     let mut world = World {
         scenario,
-        random: fastrand::Rng::with_seed(!scenario.traffic.seed),
-        now: START,
+        nodes: (0..traffic.nodes).map(&mut start).collect(),
+        random,
+        time: START - Micros::SECOND,
         events: BTreeMap::new(),
-        serial: 0,
-        hosts: Vec::new(),
-        store: Store::default(),
+        serial: traffic.nodes as u64,
+        store: Store::new(faults.defect),
+        shards,
+        outages: Vec::new(),
+        decided: mpsc::channel(),
         audits: BTreeMap::new(),
+        ledgers: Default::default(),
+        recent: Vec::new(),
         outcome: Outcome::default(),
     };
-    world.hosts = (0..scenario.traffic.nodes).map(|_| world.boot()).collect();
-    let mut central = Store::default();
-    for arrival in scenario.traffic.arrivals() {
-        world.run_until(START + arrival.after);
-        let charge = |bucket| (bucket, Charge::new(scenario.quota(bucket), arrival.cost, Op::Take));
-        let charges: Request = [0].into_iter().chain(arrival.merchant).map(charge).collect();
-        let fits = central.settle(&charges, world.now).iter().all(|verdict| verdict.fit.fits());
-        world.outcome.offered += 1;
-        world.outcome.steady.0 += u64::from(arrival.after >= Micros::SECOND);
-        world.outcome.central += u64::from(fits);
-        world.outcome.last_second.1 += u64::from(fits && world.is_last_second());
-        world.upset(&arrival);
-        world.check(arrival.node, charges, true);
+    for node in 0..traffic.nodes {
+        let first = world.time + Micros(world.random.u64(..250_000));
+        world.wake_at(node, first);
     }
-    world.run_until(world.now + PATIENCE + PATIENCE);
-    Outcome { over: scenario.over(world.audits), ..world.outcome }
+    world.plan_upset(START);
+    let (central, policy) = alone(scenario.rules());
+    for arrival in traffic.arrivals() {
+        world.run_until(START + arrival.after);
+        let user = (scenario.daily.is_some() && world.random.u8(..8) == 0)
+            .then(|| world.random.u64(..USERS));
+        let (merchant, user_name) =
+            (arrival.merchant.map(u32::to_be_bytes), user.map(u64::to_be_bytes));
+        let attributes = [
+            (&b"merchant"[..], merchant.as_ref().map(|it| &it[..])),
+            (b"user", user_name.as_ref().map(|it| &it[..])),
+        ];
+        let request = || {
+            Matching(
+                attributes.into_iter().filter_map(|(name, value)| Some((name, value?))),
+                Terms::take(arrival.cost),
+            )
+        };
+        let by_one =
+            central.begin(&policy, request(), world.time.into(), |it| it.ruling.fit.fits());
+        let (by_one, is_warm) = (
+            u64::from(matches!(by_one, Begun::Done(true))),
+            u64::from(arrival.after >= *warm_after),
+        );
+        let outcome = &mut world.outcome;
+        (outcome.offered, outcome.central) = (outcome.offered + 1, outcome.central + by_one);
+        outcome.steady.0 += is_warm;
+        outcome.steady_admitted.1 += by_one * is_warm;
+        world.recent.extend(user.map(|user| (world.time, arrival.node, user, arrival.cost)));
+        let (node, sender) = (&world.nodes[arrival.node], world.decided.0.clone());
+        let done = move |decided: Decided<'_>| {
+            let counted = decided.ops.iter().filter(|op| op.rule < Some(2));
+            let bucket = |rule| if rule == Some(0) { 0 } else { arrival.merchant.unwrap_or(0) };
+            let places = counted.map(|op| (bucket(op.rule), op.place, op.verdict.at)).collect();
+            let (admitted, degraded) = (decided.ruling.fit.fits(), decided.ruling.degraded);
+            _ = sender.send(Done { arrival, user, admitted, degraded, places });
+        };
+        if let Begun::Waiting(waiting) =
+            node.engine.begin(&node.policy, request(), node.now(world.time), done.clone())
+        {
+            node.engine.enqueue(*waiting, done);
+        }
+        world.drive(arrival.node);
+    }
+    world.run_until(START + traffic.duration + DRAIN);
+    world.finish()
 }
 
 impl World<'_> {
-    fn boot(&mut self) -> Host {
+    fn faults(&self) -> &Faults {
+        let is_healed = self.time >= START + self.scenario.faults.heals_after;
+        if is_healed { const { &Faults::NONE } } else { &self.scenario.faults }
+    }
+
+    fn push(&mut self, at: Timestamp, event: Event) {
         self.serial += 1;
-        let drift = self.scenario.faults.drift * (self.random.f64() * 2.0 - 1.0);
-        // Up to two hours either side of the store's.
-        let clock_at_start =
-            START - Micros::from_secs(7200) + Micros(self.random.u64(..14_400_000_000));
-        Host {
-            node: Node::default(),
-            life: self.serial,
-            clock_at_start,
-            speed: 1.0 + drift,
-            wakes_at: None,
+        self.events.insert((at, self.serial), event);
+    }
+
+    fn id(&self, node: usize) -> NodeId {
+        self.nodes[node].engine.membership().node()
+    }
+
+    fn wake_at(&mut self, node: usize, at: Timestamp) {
+        if self.nodes[node].due.is_none_or(|due| at < due) {
+            self.nodes[node].due = Some(at);
+            self.push(at, Event::Due(node, self.id(node)));
         }
     }
 
-    fn clock(&self, host: usize) -> Timestamp {
-        let host = &self.hosts[host];
-        host.clock_at_start + Micros((self.now.since(START).0 as f64 * host.speed) as u64)
+    /// The end of an outage of this kind for this node or shard, or for any.
+    fn outage(&self, kind: Upset, of: Option<usize>) -> Option<Timestamp> {
+        let ends = self.outages.iter().filter(|it| it.0 == kind && of.is_none_or(|of| it.1 == of));
+        ends.map(|it| it.2).max().filter(|&until| self.time < until)
     }
 
-    fn is_last_second(&self) -> bool {
-        self.now + Micros::SECOND >= START + self.scenario.traffic.duration
-    }
-
-    fn befalls(&mut self, chance: f64) -> bool {
-        self.now.since(START) < self.scenario.faults.heals_after && self.random.f64() < chance
-    }
-
-    fn upset(&mut self, arrival: &Arrival) {
-        if self.befalls(self.scenario.faults.upsets_per_second / self.scenario.traffic.per_second) {
-            if self.random.bool() {
-                self.hosts[arrival.node] = self.boot();
-            } else {
-                self.hosts[arrival.node].node.forget();
-            }
-        }
-    }
-
-    fn schedule(&mut self, after: Micros, event: Event) {
-        self.serial += 1;
-        self.events.insert((self.now + after, self.serial), event);
-    }
-
-    /// Sends a trip on one of its two legs.
-    fn carry(&mut self, trip: Trip, event: impl FnOnce(Trip) -> Event) {
-        if self.befalls(self.scenario.faults.loss) {
-            self.schedule(PATIENCE, Event::Returns(trip, None));
-        } else {
-            let delay = Micros(self.random.u64(self.scenario.faults.delay.clone()));
-            self.schedule(delay, event(trip));
-        }
-    }
-
-    fn send(&mut self, host: usize, errand: Errand) {
-        self.outcome.steady.1 += u64::from(self.now >= START + Micros::SECOND);
-        self.carry(
-            Trip { host, life: self.hosts[host].life, asked: self.clock(host), errand },
-            Event::Arrives,
-        );
+    /// When a message from or to a node arrives, unless it is lost.
+    fn arrival(&mut self, node: usize) -> Option<Timestamp> {
+        let (loss, delay) = (self.faults().loss, self.faults().delay.clone());
+        let is_lost =
+            self.random.f64() < loss || self.outage(Upset::Partition, Some(node)).is_some();
+        (!is_lost).then(|| self.time + Micros(self.random.u64(delay)))
     }
 
     fn run_until(&mut self, time: Timestamp) {
         while let Some(entry) = self.events.first_entry().filter(|entry| entry.key().0 <= time) {
-            self.now = entry.key().0;
-            match entry.remove() {
-                Event::Arrives(trip) => self.serve(trip),
-                Event::Returns(trip, _) if trip.life != self.hosts[trip.host].life => {}
-                Event::Returns(trip, verdicts) => self.receive(trip, verdicts),
-                Event::Wakes(host) if self.hosts[host].wakes_at == Some(self.now) => {
-                    self.wake(host)
-                }
-                Event::Wakes(_) => {}
-            }
+            let ((at, _), event) = entry.remove_entry();
+            self.time = at;
+            self.handle(event);
         }
-        self.now = time;
+        self.time = time;
     }
 
-    fn serve(&mut self, trip: Trip) {
-        let (now, charging) = (self.now, self.scenario.charging);
-        let verdicts = match &trip.errand {
-            Errand::Renewal(charges) => {
-                charges.iter().map(|&charge| self.store.renew(charge, charging, now)).collect()
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Due(node, id)
+                if id == self.id(node) && self.nodes[node].due == Some(self.time) =>
+            {
+                let (now, own) = (self.nodes[node].now(self.time), &mut self.nodes[node]);
+                own.due = None;
+                own.dispatcher.handle_timeout(now);
+                self.drive(node);
             }
-            Errand::Check { check, .. } => {
-                let verdicts = self.store.settle(&check.remote, now);
-                // It is audited even if the answer is lost, as `on_failure` may admit the request.
-                if check.deniers.is_empty() && verdicts.iter().all(|verdict| verdict.fit.fits()) {
-                    for (bucket, charge) in &check.remote {
-                        self.audits.entry(*bucket).or_default().record(now, charge.tokens);
-                    }
+            Event::ToStore { .. } if let Some(until) = self.outage(Upset::Stall, None) => {
+                self.push(until, event)
+            }
+            Event::ToStore { node, id, batch, reports, sent } => {
+                self.serve(node, id, batch, reports, sent)
+            }
+            Event::ToNode { node, id, batch, answers, heartbeat } if id == self.id(node) => {
+                let (now, own) = (self.nodes[node].now(self.time), &mut self.nodes[node]);
+                for (position, answer, _) in answers {
+                    own.dispatcher.handle_reply(batch, position, answer, now);
                 }
-                verdicts
-            }
-        };
-        self.carry(trip, |trip| Event::Returns(trip, Some(verdicts)));
-    }
-
-    fn receive(&mut self, Trip { host, asked, errand, .. }: Trip, verdicts: Option<Vec<Verdict>>) {
-        let now = self.clock(host);
-        let node = &mut self.hosts[host].node;
-        match (errand, verdicts) {
-            (Errand::Renewal(charges), verdicts) => {
-                for (position, charge) in charges.into_iter().enumerate() {
-                    node.renewed(
-                        charge,
-                        verdicts.as_ref().map(|verdicts| &verdicts[position]),
+                if let Some(answer) = heartbeat {
+                    own.dispatcher.handle_heartbeat(
+                        answer.map(|it| own.engine.membership().incoming(it)),
                         now,
                     );
                 }
+                self.drive(node);
             }
-            (Errand::Check { check, .. }, None) => node.put_back(&check),
-            (Errand::Check { mut check, planned_at, may_replan }, Some(verdicts)) => {
-                if node.learn(&mut check, &verdicts, asked, now) && may_replan {
-                    node.put_back(&check);
-                    self.check(host, check.charges, false);
-                } else {
-                    self.conclude(host, &check, planned_at);
+            Event::ToNode { answers, .. } => {
+                answers.iter().for_each(|answer| self.doubt(&answer.2))
+            }
+            Event::Upset => self.upset(),
+            Event::Due(..) => {}
+        }
+    }
+
+    /// Does what a node's driver does whenever it is woken.
+    fn drive(&mut self, node: usize) {
+        let now = self.nodes[node].now(self.time);
+        while let Some(batch) = self.nodes[node].dispatcher.poll_batch(now) {
+            let is_warm = (self.scenario.warm_after..self.scenario.traffic.duration)
+                .contains(&self.time.since(START));
+            self.outcome.steady.1 += u64::from(is_warm);
+            let reports = if batch.heartbeat {
+                self.nodes[node].engine.membership().outgoing()
+            } else {
+                Reports::new()
+            };
+            match self.arrival(node) {
+                Some(at) => self.push(
+                    at,
+                    Event::ToStore { node, id: self.id(node), batch, reports, sent: self.time },
+                ),
+                None => {
+                    batch.requests.iter().for_each(|request| self.doubt_correction(request));
+                    self.fail_later(node, self.id(node), &batch);
                 }
             }
         }
-        self.set_timer(host);
-    }
-
-    fn check(&mut self, host: usize, charges: Request, may_replan: bool) {
-        let now = self.clock(host);
-        let check = self.hosts[host].node.plan(charges, now);
-        if check.remote.is_empty() {
-            self.conclude(host, &check, self.now);
-        } else {
-            self.send(host, Errand::Check { check, planned_at: self.now, may_replan });
-        }
-        self.set_timer(host);
-    }
-
-    fn conclude(&mut self, host: usize, check: &Check, planned_at: Timestamp) {
-        let now = self.clock(host);
-        self.hosts[host].node.count(check, now);
-        if !check.deniers.is_empty() {
-            return self.hosts[host].node.put_back(check);
-        }
-        self.outcome.admitted += 1;
-        self.outcome.leased += u64::from(check.remote.is_empty());
-        self.outcome.last_second.0 += u64::from(self.is_last_second());
-        for (bucket, _) in &check.reserved {
-            self.audits.entry(*bucket).or_default().record(planned_at, check.charges[0].1.tokens);
+        let due = self.nodes[node].dispatcher.poll_timeout(now);
+        self.wake_at(node, self.nodes[node].true_time(due, self.time));
+        while let Ok(done) = self.decided.1.try_recv() {
+            self.count(done);
         }
     }
 
-    fn wake(&mut self, host: usize) {
-        let now = self.clock(host);
-        let Host { node, wakes_at, .. } = &mut self.hosts[host];
-        (*wakes_at, node.is_stirred) = (None, true);
-        let charges =
-            if node.due_in(now) == Some(Micros::ZERO) { node.renew(now) } else { Vec::new() };
-        if !charges.is_empty() {
-            self.send(host, Errand::Renewal(charges));
+    /// A backend gives up on a heartbeat that stays unanswered.
+    fn fail_later(&mut self, node: usize, id: NodeId, batch: &Batch) {
+        if batch.heartbeat {
+            let heartbeat = Some(Err(Failure::unknown("silence")));
+            self.push(
+                self.time + CALL_TIMEOUT,
+                Event::ToNode { node, id, batch: batch.id, answers: Vec::new(), heartbeat },
+            );
         }
-        self.set_timer(host);
     }
 
-    fn set_timer(&mut self, host: usize) {
-        let now = self.clock(host);
-        let Host { node, wakes_at, .. } = &mut self.hosts[host];
-        let Some(due_in) = std::mem::take(&mut node.is_stirred).then(|| node.due_in(now)).flatten()
-        else {
-            return;
+    fn serve(&mut self, node: usize, id: NodeId, batch: Batch, reports: Reports, sent: Timestamp) {
+        let is_refused =
+            self.outage(Upset::Failover, None).is_some() || self.time.since(sent) > CALL_TIMEOUT;
+        let is_lost = |world: &Self, shard: Shard| {
+            world.outage(Upset::LostShard, Some(shard.0.into())).is_some()
         };
-        let late_max = if due_in == Micros::ZERO { 100 } else { TIMER_LATE_MAX };
-        let after = due_in + Micros(self.random.u64(1..=late_max));
-        if wakes_at.is_none_or(|time| self.now + after < time) {
-            *wakes_at = Some(self.now + after);
-            self.schedule(after, Event::Wakes(host));
+        let mut answers = Vec::new();
+        for (position, request) in batch.requests.iter().enumerate() {
+            let is_journal = matches!(request[0].charge.op, Op::Backdate { .. });
+            let charges = &request[..if is_journal { 1 } else { request.len() }];
+            let is_silent =
+                charges.iter().any(|charge| is_lost(self, self.shards.shard_of(charge)));
+            if is_silent || is_refused {
+                self.doubt_correction(request);
+            }
+            if !is_silent {
+                let answer = if is_refused {
+                    Err(Failure::uncharged("refused"))
+                } else {
+                    Ok(self.store.apply(request.clone(), self.time))
+                };
+                answers.push((position, answer, request.clone()));
+            }
         }
+        let heartbeat = (batch.heartbeat && !is_lost(self, Shard(0))).then(|| match is_refused {
+            true => Err(Failure::uncharged("refused")),
+            false => Ok(self.store.heartbeat(reports, self.time)),
+        });
+        let arrival = self.arrival(node);
+        if arrival.is_none() || heartbeat.is_none() {
+            self.fail_later(node, id, &batch);
+        }
+        match arrival {
+            Some(at) => {
+                self.push(at, Event::ToNode { node, id, batch: batch.id, answers, heartbeat })
+            }
+            None => answers.iter().for_each(|answer| self.doubt(&answer.2)),
+        }
+    }
+
+    fn ledger(&mut self, charge: &BucketCharge) -> Option<&mut Ledger> {
+        let user =
+            charge.key.as_bytes().try_into().ok().filter(|_| charge.bucket.as_str() == "daily")?;
+        Some(&mut self.ledgers[u64::from_be_bytes(user) as usize])
+    }
+
+    /// Notes takes whose answer never reaches their node.
+    fn doubt(&mut self, request: &StoreRequest) {
+        for sent in request.iter().filter(|sent| sent.charge.op.takes()) {
+            self.ledger(sent).into_iter().for_each(|ledger| ledger.doubtful += sent.charge.tokens);
+        }
+    }
+
+    /// Notes a correction that never reaches the store.
+    fn doubt_correction(&mut self, request: &StoreRequest) {
+        for sent in request.iter().filter(|sent| matches!(sent.charge.op, Op::Undo { .. })) {
+            self.ledger(sent).into_iter().for_each(|ledger| ledger.doubtful += sent.charge.tokens);
+        }
+    }
+
+    fn count(&mut self, Done { arrival, user, admitted, degraded, places }: Done) {
+        let outcome = &mut self.outcome;
+        outcome.longest_wait = outcome.longest_wait.max(self.time.since(START + arrival.after));
+        outcome.degraded += u64::from(degraded);
+        if !admitted {
+            return;
+        }
+        outcome.admitted += 1;
+        outcome.steady_admitted.0 += u64::from(arrival.after >= self.scenario.warm_after);
+        user.into_iter().for_each(|user| self.ledgers[user as usize].admitted += arrival.cost);
+        for (bucket, place, date) in places {
+            outcome.leased.0 += u64::from(matches!(place, Place::Lease { .. }));
+            outcome.leased.1 += u64::from(place == Place::Share);
+            // A take on the node is dated by that node's steady clock.
+            let node = &self.nodes[arrival.node];
+            let at = match place {
+                Place::Store => date,
+                Place::Lease { .. } | Place::Share => node.when(date),
+                _ => continue,
+            };
+            self.audits.entry(bucket).or_default().record(at, arrival.cost);
+        }
+    }
+
+    fn plan_upset(&mut self, after: Timestamp) {
+        let faults = &self.scenario.faults;
+        let at = after
+            + Micros((-(1.0 - self.random.f64()).ln() / faults.upsets_per_second * 1e6) as u64);
+        if at < START + faults.heals_after {
+            self.push(at, Event::Upset);
+        }
+    }
+
+    fn upset(&mut self) {
+        let (scenario, node) = (self.scenario, self.random.usize(..self.nodes.len()));
+        let healed = START + scenario.faults.heals_after;
+        let until = healed.min(self.time + Micros(self.random.u64(10_000..2_000_000)));
+        match self.random.choice(&scenario.faults.upsets).expect("there are upsets") {
+            Upset::Restart => {
+                for &(_, _, user, cost) in self
+                    .recent
+                    .iter()
+                    .filter(|it| it.1 == node && self.time.since(it.0) < UNSAVED_MAX)
+                {
+                    let ledger = &mut self.ledgers[user as usize];
+                    (ledger.unsaved, ledger.doubtful) =
+                        (ledger.unsaved + cost, ledger.doubtful + cost);
+                }
+                self.serial += 1;
+                self.nodes[node] =
+                    self.nodes[node].restarted(NodeId(self.serial), scenario.rules(), self.shards);
+                self.drive(node);
+            }
+            Upset::ClockStep => self.nodes[node].step_clock(self.random.bool(), self.time),
+            Upset::RuleEdit => self.edit(node, !self.nodes[node].is_halved),
+            Upset::LostShard => self.outages.push((
+                Upset::LostShard,
+                self.random.usize(..usize::from(self.shards.0)),
+                until,
+            )),
+            &kind => self.outages.push((kind, node, until)),
+        }
+        self.plan_upset(self.time);
+        if self.events.values().all(|event| !matches!(event, Event::Upset)) {
+            (0..self.nodes.len()).for_each(|node| self.edit(node, false));
+        }
+    }
+
+    fn edit(&mut self, node: usize, is_halved: bool) {
+        let limit = |fields: &str| {
+            let (start, limit) = fields.split_once("limit: ").expect("it has a limit");
+            let (number, rest) = limit.split_once('/').expect("it has a period");
+            format!(
+                "{start}limit: {}/{rest}",
+                number.parse::<u64>().expect("it is whole") >> u8::from(is_halved)
+            )
+        };
+        let rules =
+            self.scenario.rules_with(&limit(&self.scenario.total), &limit(&self.scenario.merchant));
+        self.nodes[node].set_rules(rules);
+        self.nodes[node].is_halved = is_halved;
+    }
+
+    fn finish(mut self) -> Outcome {
+        let rules = self.scenario.rules();
+        for (user, ledger) in (0_u64..).zip(self.ledgers).filter(|_| self.scenario.daily.is_some())
+        {
+            // Under a limit that is too high to run out, what remains shows what was counted.
+            let quota = rules.list()[2].quota.scaled(1000, 1);
+            let key = Key::of(&user.to_be_bytes()).into_owned();
+            let peek = BucketCharge {
+                bucket: RuleName::new("daily"),
+                key,
+                charge: Charge::new(quota, 1, Op::Peek),
+            };
+            let counted = quota.limit().unwrap_or(0)
+                - self.store.apply([peek].into(), self.time)[0].level.remaining;
+            self.outcome.forgotten += ledger.admitted.saturating_sub(counted + ledger.unsaved);
+            self.outcome.overcharged += counted.saturating_sub(ledger.admitted + ledger.doubtful);
+        }
+        Outcome { over: self.scenario.over(self.audits), ..self.outcome }
     }
 }

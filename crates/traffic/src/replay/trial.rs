@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sluicegate::internal::Internal;
 use sluicegate::{
     Attribute, Decision, Limiter, ManualClock, Micros, Outcome, Rules, Ticket, Timestamp,
 };
@@ -107,18 +108,18 @@ impl Trial {
         self.requests += 1;
         self.matched.clear();
         self.last_denial.clear();
-        let mut decision = self.limiter.check_observed(attributes, event.cost, |line| {
-            let Some(index) = line.index else { return };
+        let mut decision = self.limiter.check_observed(attributes, event.cost, |op| {
+            let Some(index) = op.rule else { return };
             let tally = &mut self.tallies[index as usize];
             tally.matched += 1;
             self.matched.push(index as usize);
-            let fits = line.fit().fits();
-            if !fits || line.flagged {
-                tally.denials.add(line.key.as_bytes());
+            let fits = op.fit().fits();
+            if !fits || op.flagged {
+                tally.denials.add(op.key.as_bytes());
             }
-            if !fits && line.charge.mode == Mode::Enforce && self.last_denial.is_empty() {
+            if !fits && op.charge.mode == Mode::Enforce && self.last_denial.is_empty() {
                 self.last_denial.extend_from_slice(&index.to_le_bytes());
-                self.last_denial.extend_from_slice(line.key.as_bytes());
+                self.last_denial.extend_from_slice(op.key.as_bytes());
             }
         });
         if !decision.is_allowed() {

@@ -40,7 +40,7 @@ enum Action {
 pub fn run(args: Args) -> Result<ExitCode> {
     match args.action {
         Action::Check { file } => check(&file),
-        Action::Schema => print(&format!("{:#}\n", sluicegate::core::rules::schema())),
+        Action::Schema => print(&format!("{:#}\n", sluicegate_core::rules::schema())),
         Action::Test(args) => return args.run(),
         Action::Import(args) => args.run(),
         Action::Pull(args) => args.run(),

@@ -1,9 +1,8 @@
 //! What each rule makes of a request.
 
 use serde::{Deserialize, Serialize};
-use sluicegate::core::{Fit, Mode};
-use sluicegate::store::Line;
-use sluicegate::{Action, Item, Reason, Report, RuleName};
+use sluicegate::{Action, Item, Reason, RuleName};
+use sluicegate_core::Mode;
 
 use super::Call;
 use crate::access::Role;
@@ -55,32 +54,29 @@ pub(super) fn explain(call: &Call<'_>) -> Result<Response, Failure> {
 }
 
 fn decide(context: &Context, item: Item<'_>) -> Response {
-    let Report { decision, lines } = context.limiter.submit(&[item]).wait();
-    let (decision, ticket) = with_ticket(decision).wait();
+    let report = context.limiter.submit(&[item]).wait();
+    let rules = report.rules().map(RuleResult::of).collect();
+    let (decision, ticket) = with_ticket(report.decision).wait();
     let decision = DecisionBody { decision: &decision, ticket: ticket.as_deref() };
-    json(&Explanation { decision, rules: lines.iter().map(RuleResult::of).collect() })
+    json(&Explanation { decision, rules })
 }
 
 impl RuleResult {
-    fn of(line: &Line<'_>) -> Self {
-        let (reason, retry_after_ms, wait_ms) = match line.fit() {
-            Fit::After(wait) => (None, Some(0), wait.millis_up()),
-            Fit::RetryIn(wait) => (Some(line.cause), Some(wait.millis_up()), 0),
-            Fit::TooLarge => (Some(Reason::TooLarge), None, 0),
-            Fit::Blocked => (Some(Reason::Blocked), None, 0),
-        };
+    fn of(
+        sluicegate::RuleResult { rule, key, shadow, decision, .. }: sluicegate::RuleResult,
+    ) -> Self {
         Self {
-            rule: line.rule,
-            key: line.key.to_string(),
-            quota: line.charge.quota.to_string(),
-            mode: line.charge.mode,
-            allowed: reason.is_none(),
-            reason,
-            limit: line.charge.quota.limit(),
-            remaining: line.remaining(),
-            retry_after_ms,
-            reset_ms: line.verdict.level.reset.millis_up(),
-            wait_ms,
+            rule,
+            key,
+            quota: decision.quota().to_string(),
+            mode: if shadow { Mode::Shadow } else { Mode::Enforce },
+            allowed: decision.is_allowed(),
+            reason: decision.reason(),
+            limit: decision.limit(),
+            remaining: decision.remaining(),
+            retry_after_ms: decision.retry_after_ms(),
+            reset_ms: decision.reset_ms(),
+            wait_ms: decision.wait_ms(),
         }
     }
 }

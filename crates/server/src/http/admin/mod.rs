@@ -16,8 +16,8 @@ use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sluicegate::Rules;
-use sluicegate::core::rules::parse_duration;
 use sluicegate::live::{Live, LiveError, Table};
+use sluicegate_core::rules::parse_duration;
 
 use super::body::JSON_BYTES_MAX;
 use crate::access::Role::{Admin, Keys, Read};

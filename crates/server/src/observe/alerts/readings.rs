@@ -1,9 +1,9 @@
 //! What the metrics say about each thing that an alert watches.
 
-use sluicegate::core::Mode;
 use sluicegate::metrics::{Latencies, RuleSnapshot, Snapshot};
 use sluicegate::store::StoreStatus;
 use sluicegate::{Emergency, Micros};
+use sluicegate_core::Mode;
 
 use super::Kind;
 use crate::observe::history::History;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Serialize, Serializer};
-use sluicegate::core::rules::parse_duration;
+use sluicegate_core::rules::parse_duration;
 
 use crate::error::Error;
 

@@ -1,0 +1,295 @@
+//! The one pipeline that every request goes through. It has no thread, socket or clock.
+//!
+//! ```text
+//! request → match → list of bucket operations → place → commit or undo → ruling, receipt
+//!                     ▲ stages                    └ memory | lease | share | store | outage share
+//! ```
+//!
+//! [`begin`](Engine::begin) decides a request, or says that it must wait for a shared store. A waiting
+//! request is [enqueued](Engine::enqueue) for the [`Dispatcher`], whose owner carries its batches to
+//! the store. [`finish`](Engine::finish) ends a receipt, and [`tick`](Engine::tick) does what is due.
+
+mod direct;
+mod lending;
+mod receipt;
+mod request;
+mod ruling;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use self::lending::Lending;
+pub use self::receipt::{Part, Receipt};
+pub use self::request::{Attribute, Item, List, Matching, OneRule, Request};
+pub use self::ruling::Ruling;
+#[cfg(doc)]
+use crate::fleet::Dispatcher;
+use crate::fleet::Fleet;
+use crate::membership::Membership;
+use crate::memory::Memory;
+use crate::op::{BucketOp, BucketOps};
+use crate::policy::Policy;
+use crate::rules::Rules;
+use crate::stage::{Context, Protections};
+use crate::{Emergency, Fit, HoldId, Micros, Now, Reason, RequestError, Timestamp};
+
+/// How often [`Engine::tick`] is to be called.
+pub const TICK: Micros = Micros::from_millis(100);
+/// The membership's topic for the number of Sentinel clients in each namespace.
+pub const CLIENTS_TOPIC: &str = "clients";
+
+/// Decides requests under a [`Policy`], which its caller keeps so that threads need share nothing.
+pub struct Engine {
+    memory: Arc<Memory>,
+    membership: Arc<Membership>,
+    fleet: Option<Arc<Fleet>>,
+    lending: Lending,
+    protections: Protections,
+}
+
+/// A request that has been decided.
+pub struct Decided<'a> {
+    /// The answer.
+    pub ruling: Ruling,
+    /// One operation for each item and rule that applies to it, in that order.
+    pub ops: &'a [BucketOp<'a>],
+    /// What it still holds, if it was admitted.
+    pub receipt: Option<Box<Receipt>>,
+    /// Why it is not valid, if it is not.
+    pub error: Option<RequestError>,
+    /// When it began.
+    pub began: Timestamp,
+}
+
+/// What became of a request at once.
+pub enum Begun<T> {
+    /// It is decided.
+    Done(T),
+    /// It needs the shared store, and must be [enqueued](Engine::enqueue).
+    Waiting(Box<Waiting>),
+}
+
+/// A request that waits for the shared store.
+pub struct Waiting {
+    ops: Vec<BucketOp<'static>>,
+    policy: Arc<Policy>,
+    state: RequestState,
+}
+
+/// What concluding a request needs to know besides its operations.
+#[derive(Clone, Copy)]
+struct RequestState {
+    began: Now,
+    /// The id of its receipt, if it may need one.
+    id: Option<HoldId>,
+    is_staged: bool,
+}
+
+impl RequestState {
+    fn plain(began: Now) -> Self {
+        Self { began, id: None, is_staged: false }
+    }
+}
+
+impl Engine {
+    /// An engine that counts in `memory` or, given a `fleet`, on a shared store.
+    pub fn new(
+        memory: Arc<Memory>,
+        membership: Arc<Membership>,
+        fleet: Option<Arc<Fleet>>,
+    ) -> Self {
+        Self {
+            memory,
+            membership,
+            fleet,
+            lending: Lending::default(),
+            protections: Protections::default(),
+        }
+    }
+
+    /// The buckets that this process holds.
+    #[inline]
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// The other nodes' reports.
+    pub fn membership(&self) -> &Membership {
+        &self.membership
+    }
+
+    /// This node's side of its shared store, if it has one.
+    pub fn fleet(&self) -> Option<&Arc<Fleet>> {
+        self.fleet.as_ref()
+    }
+
+    /// The breakers, adaptive limits and anomalies.
+    pub fn protections(&self) -> &Protections {
+        &self.protections
+    }
+
+    /// The policy that follows `current`, with other rules. Calls must not overlap.
+    pub fn compile(&self, current: &Policy, rules: Arc<Rules>) -> Policy {
+        let policy = current.with_rules(rules, &self.protections);
+        self.count_clients(&policy);
+        policy
+    }
+
+    /// Takes a request as far as it goes without waiting, and gives it to `done` if that decides it.
+    #[inline(always)]
+    pub fn begin<'a, T>(
+        &self,
+        policy: &Arc<Policy>,
+        request: impl Request<'a>,
+        now: Now,
+        done: impl FnOnce(Decided<'_>) -> T,
+    ) -> Begun<T> {
+        let mut ops = BucketOps::new();
+        let mut list = List {
+            policy,
+            memory: &self.memory,
+            ops: &mut ops,
+            context: Context { now: now.wall, id: None, node: self.membership.node().0 },
+            item: 0,
+            is_staged: false,
+            refusal: None,
+        };
+        let error = request.add_to(&mut list).err();
+        let state = RequestState { began: now, id: list.context.id, is_staged: list.is_staged };
+        if error.is_some() || list.refusal.is_some() || policy.lacks_rules {
+            return Begun::Done(done(unruled(policy, list.refusal, error, now.wall)));
+        }
+        self.run(policy, &mut ops, state, done)
+    }
+
+    /// Places a list of operations, and concludes unless that has to wait.
+    #[inline(always)]
+    fn run<T>(
+        &self,
+        policy: &Arc<Policy>,
+        ops: &mut [BucketOp<'_>],
+        state: RequestState,
+        done: impl FnOnce(Decided<'_>) -> T,
+    ) -> Begun<T> {
+        if state.is_staged && ops.iter().any(BucketOp::denies) {
+            ops.iter_mut().for_each(BucketOp::only_peek);
+        }
+        match &self.fleet {
+            None if self.lending.is_on() => self.apply_beside_shares(policy, ops, state.began),
+            None => _ = self.memory.apply(ops, state.began.wall),
+            Some(fleet) if fleet.place(policy, ops, state.began) => {}
+            Some(_) => return Begun::Waiting(Waiting::new(policy, ops, state)),
+        }
+        Begun::Done(done(conclude(policy, ops, state)))
+    }
+
+    /// Hands a waiting request to the dispatcher. `done` is called once, within the store's timeout if
+    /// the store is silent and within a second in all, unless the dispatcher is dropped first.
+    pub fn enqueue(&self, waiting: Waiting, done: impl FnOnce(Decided<'_>) + Send + 'static) {
+        let Waiting { ops, policy, state } = waiting;
+        let fleet = self.fleet.as_ref().expect("only a fleet makes a request wait");
+        let reply = move |policy: &Policy, ops: &mut [BucketOp<'static>]| {
+            done(conclude(policy, ops, state))
+        };
+        fleet.enqueue(ops, policy, state.began, Box::new(reply));
+    }
+
+    /// Frees a receipt's holds, and gives `done` the releases. Its stages hear of the call from
+    /// [`Receipt::report`].
+    #[inline]
+    pub fn finish<T>(
+        &self,
+        policy: &Arc<Policy>,
+        receipt: &Receipt,
+        now: Now,
+        done: impl FnOnce(Decided<'_>) -> T,
+    ) -> Begun<T> {
+        self.run(policy, &mut receipt.releases(), RequestState::plain(now), done)
+    }
+
+    /// Drops recovered buckets, and keeps up what other nodes have a part in. Call it every [`TICK`].
+    pub fn tick(&self, policy: &Policy, now: Now) {
+        self.memory.sweep_some(now.wall);
+        self.membership.expire(now.wall);
+        self.count_clients(policy);
+        self.count_shares(policy, now);
+    }
+
+    /// Moves the adaptive limits, and ages breakers and anomalies. Call it every [`TICK`] of the wall clock.
+    pub fn tick_stages(&self, now: Timestamp) {
+        self.protections.tick(&self.membership, now);
+    }
+
+    /// The Sentinel clients of a namespace, on all nodes.
+    pub fn clients(&self, namespace: &str) -> u64 {
+        let nodes = self.membership.read::<BTreeMap<String, u64>>(CLIENTS_TOPIC);
+        let counts = nodes.values().filter_map(|clients| clients.get(namespace));
+        counts.fold(0, |sum, &count| sum.saturating_add(count))
+    }
+
+    /// Brings the multiplier of each `per_client` rule up to date.
+    pub fn count_clients(&self, policy: &Policy) {
+        let mut counted = BTreeMap::new();
+        for (rule, compiled) in policy.rules().list().iter().zip(policy.list.iter()) {
+            if let (Some(namespace), Some(stages)) = (&rule.per_client, &compiled.stages) {
+                stages.set_clients(
+                    *counted.entry(namespace).or_insert_with(|| self.clients(namespace)),
+                );
+            }
+        }
+    }
+}
+
+impl Waiting {
+    #[inline(never)]
+    fn new(policy: &Arc<Policy>, ops: &[BucketOp<'_>], state: RequestState) -> Box<Self> {
+        let ops = ops.iter().map(BucketOp::to_owned).collect();
+        Box::new(Self { ops, policy: Arc::clone(policy), state })
+    }
+}
+
+/// The decision on a request that no rule has a say in.
+#[cold]
+fn unruled(
+    policy: &Policy,
+    refusal: Option<Micros>,
+    error: Option<RequestError>,
+    began: Timestamp,
+) -> Decided<'static> {
+    let ruling = match refusal {
+        _ if error.is_some() => Ruling::unruled(Fit::Blocked, Reason::Invalid),
+        Some(wait) => Ruling::unruled(Fit::RetryIn(wait), Reason::Emergency),
+        None => {
+            let is_closed = policy.switch(began).0 == Emergency::FailClosed;
+            let fit = if is_closed { Fit::RetryIn(Micros::SECOND) } else { Fit::NOW };
+            Ruling { degraded: true, ..Ruling::unruled(fit, Reason::StoreUnavailable) }
+        }
+    };
+    Decided { ruling, ops: &[], receipt: None, error, began }
+}
+
+/// Turns placed operations into a decision.
+#[inline(always)]
+fn conclude<'a>(policy: &Policy, ops: &'a mut [BucketOp<'_>], state: RequestState) -> Decided<'a> {
+    let (ops, receipt) =
+        if state.is_staged { conclude_stages(policy, ops, state) } else { (&*ops, None) };
+    Decided { ruling: Ruling::of(ops.iter()), ops, receipt, error: None, began: state.began.wall }
+}
+
+#[inline(never)]
+fn conclude_stages<'a, 'k>(
+    policy: &Policy,
+    ops: &'a mut [BucketOp<'k>],
+    state: RequestState,
+) -> (&'a [BucketOp<'k>], Option<Box<Receipt>>) {
+    let admitted = !ops.iter().any(BucketOp::denies);
+    let receipt =
+        state.id.filter(|_| admitted).and_then(|id| Receipt::of(ops, id, state.began.wall));
+    let ops = ruling::fold(ops);
+    for op in ops {
+        if let Some(stages) = op.rule.and_then(|rule| policy.list[rule as usize].stages.as_ref()) {
+            stages.after(op, admitted, state.began.wall);
+        }
+    }
+    (ops, receipt)
+}

@@ -1,0 +1,118 @@
+//! From the verdicts of a request's buckets to one answer.
+
+use crate::op::BucketOp;
+use crate::{Fit, Level, Mode, Quota, Reason, RuleName};
+
+/// Whether a request may go ahead, and the state of the rule that came closest to stopping it.
+#[derive(Clone, Copy, Debug)]
+pub struct Ruling {
+    /// The denying rule with the longest wait, or else the one with the least left of its limit.
+    pub rule: Option<RuleName>,
+    /// That rule's quota for this request.
+    pub quota: Quota,
+    /// The worst fit of any enforced rule.
+    pub fit: Fit,
+    /// That rule's bucket.
+    pub level: Level,
+    /// The reason for a [`Fit::RetryIn`], and for a request that is not valid.
+    pub cause: Reason,
+    /// Whether `on_failure` had a part in it.
+    pub degraded: bool,
+}
+
+impl Ruling {
+    /// The ruling of no rule at all.
+    #[inline(always)]
+    pub fn unruled(fit: Fit, cause: Reason) -> Self {
+        let (quota, level) = (Quota::Unlimited, Level::default());
+        Self { rule: None, quota, fit, level, cause, degraded: false }
+    }
+
+    /// The ruling of one bucket, as if its rule were enforced.
+    #[inline(always)]
+    pub fn of_one(op: &BucketOp<'_>) -> Self {
+        Self {
+            rule: Some(op.rule_name()),
+            quota: op.charge.quota,
+            fit: op.fit(),
+            level: op.verdict.level,
+            cause: op.cause,
+            degraded: op.is_degraded(),
+        }
+    }
+
+    /// The ruling of the enforced rules among `ops`.
+    #[inline(always)]
+    pub fn of<'a, 'k: 'a>(ops: impl Iterator<Item = &'a BucketOp<'k>>) -> Self {
+        let mut enforced = ops.filter(|op| op.charge.mode == Mode::Enforce);
+        let Some(mut closest) = enforced.next() else {
+            return Self::unruled(Fit::NOW, Reason::Limit);
+        };
+        let (mut worst, mut degraded) = (closest.fit(), closest.is_degraded());
+        for op in enforced {
+            let all_fit = worst.fits() && op.fit().fits();
+            if if all_fit { has_less_left(op, closest) } else { op.fit() > worst } {
+                closest = op;
+            }
+            (worst, degraded) = (worst.max(op.fit()), degraded || op.is_degraded());
+        }
+        Self { fit: worst, degraded, ..Self::of_one(closest) }
+    }
+
+    /// Why the request is denied, if it is.
+    #[inline(always)]
+    pub fn reason(&self) -> Option<Reason> {
+        match self.fit {
+            Fit::After(_) => None,
+            Fit::RetryIn(_) => Some(self.cause),
+            _ if self.cause == Reason::Invalid => Some(Reason::Invalid),
+            Fit::TooLarge => Some(Reason::TooLarge),
+            Fit::Blocked => Some(Reason::Blocked),
+        }
+    }
+}
+
+/// Whether the one has less left than the other, each as a share of its own limit.
+#[inline(always)]
+fn has_less_left(one: &BucketOp<'_>, other: &BucketOp<'_>) -> bool {
+    let share = |op: &BucketOp<'_>| match op.charge.quota.limit() {
+        Some(limit) => (u128::from(op.verdict.level.remaining), u128::from(limit)),
+        None => (1, 0),
+    };
+    let ((left, limit), (other_left, other_limit)) = (share(one), share(other));
+    left * other_limit < other_left * limit
+}
+
+/// Makes each stage's refusal a verdict, and folds each secondary operation into its rule's own.
+/// Returns the rules' own.
+pub(super) fn fold<'l, 'k>(ops: &'l mut [BucketOp<'k>]) -> &'l [BucketOp<'k>] {
+    let mut kept = 0;
+    for position in 0..ops.len() {
+        ops[position].absorb_refusal();
+        if !ops[position].is_secondary {
+            if kept != position {
+                ops.swap(kept, position);
+            }
+            kept += 1;
+            continue;
+        }
+        let [own, secondary] =
+            ops.get_disjoint_mut([kept - 1, position]).expect("a secondary follows its rule's own");
+        if secondary.charge.mode == Mode::Shadow && own.charge.mode == Mode::Enforce {
+            own.flagged |= !secondary.verdict.fit.fits();
+            continue;
+        }
+        if secondary.verdict.fit > own.verdict.fit {
+            (own.verdict.fit, own.cause) = (secondary.verdict.fit, secondary.cause);
+        }
+        let level = &mut own.verdict.level;
+        level.remaining = level.remaining.min(secondary.verdict.level.remaining);
+        if let Fit::RetryIn(wait) = own.verdict.fit {
+            level.reset = level.reset.max(wait);
+        }
+        if secondary.is_degraded() {
+            own.place = secondary.place;
+        }
+    }
+    &ops[..kept]
+}

@@ -1,0 +1,216 @@
+//! The outage share: what a node admits while its store is unreachable.
+//!
+//! Under `on_failure: local` a key has up to three buckets in memory, and a request must fit all:
+//!
+//! | Bucket | Allows | Starts |
+//! |---|---|---|
+//! | Rule | the whole quota, which tells a used-up limit from a used-up share | as the store last said |
+//! | Part | the quota divided by the number of nodes | with that part of what was left |
+//! | Allowance, for a slow limit | that part of `outage_share`, and of what the limit earns | full |
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Fleet, to_store};
+use crate::algorithm::Usage;
+use crate::op::{BucketId, BucketOp, BucketOps, Place};
+use crate::policy::Policy;
+use crate::rules::OnFailure;
+use crate::{
+    Charge, Emergency, Family, Fit, Key, Level, Micros, Now, Op, Quota, Reason, RuleName,
+    TOKENS_MAX, TokenBucket, Verdict,
+};
+
+/// What `retry_after` says where only the store can help.
+const RETRY: Fit = Fit::RetryIn(Micros::SECOND);
+/// A limit that takes longer than this to recover is slow.
+const FAST_MAX: Micros = Micros::from_secs(60);
+/// The `outage_share` of a bucket that no rule describes.
+const SHARE_DEFAULT: f64 = 0.1;
+/// Tell a key's rule, part and allowance from its other buckets in memory.
+const SALTS: [BucketId; 3] = [
+    0x1b87_3593_cc9e_2d51_85eb_ca6b_c2b2_ae35,
+    0x4cf5_ad43_2745_937f_87c3_7b91_1142_53d5,
+    0xa076_1d64_78bd_642f_e703_7ed1_a0b4_28db,
+];
+
+impl Fleet {
+    fn size(&self) -> u64 {
+        self.size.load(Relaxed).max(1).into()
+    }
+
+    fn on_failure(policy: &Policy, op: &BucketOp<'_>, now: Now) -> OnFailure {
+        match policy.switch(now.wall).0 {
+            // A client's charge is for the client to decide.
+            _ if op.rule.is_none() && op.on_failure == OnFailure::Deny => OnFailure::Deny,
+            Emergency::FailOpen => OnFailure::Allow,
+            Emergency::FailClosed => OnFailure::Deny,
+            _ => op.on_failure,
+        }
+    }
+
+    /// The same charge for each of the key's buckets in memory.
+    fn stand_ins(&self, policy: &Policy, op: &BucketOp<'_>, charge: Charge) -> BucketOps<'static> {
+        let (quota, nodes) = (charge.quota, self.size());
+        let part = quota.scaled(1, nodes);
+        let is_slow = quota.family() == Family::Tokens && quota.period() > Some(FAST_MAX);
+        let allowance = part.rate().zip(quota.limit()).filter(|_| is_slow).map(|(rate, limit)| {
+            let share = op
+                .rule
+                .map_or(SHARE_DEFAULT, |rule| policy.rules().list()[rule as usize].outage_share);
+            // The nudge keeps a product such as 0.29 × 100 from rounding down to 28.
+            let burst = (limit as f64 * share / nodes as f64 + 1e-9) as u64;
+            let rate = quota.rate().and_then(|whole| whole.scaled(1, nodes)).unwrap_or(rate);
+            Quota::TokenBucket(TokenBucket { rate, burst: burst.max(1) })
+        });
+        let stand_in = |(quota, salt)| {
+            let charge = Charge::new(quota, charge.tokens, charge.op);
+            BucketOp::new(op.bucket, Key::SHARED, op.id ^ salt, charge)
+        };
+        [quota, part].into_iter().chain(allowance).zip(SALTS).map(stand_in).collect()
+    }
+
+    /// Decides by `on_failure` the operations that were meant for the store and are `unreachable`.
+    pub(super) fn place_on_outage_share(
+        &self,
+        policy: &Policy,
+        ops: &mut [BucketOp<'_>],
+        unreachable: impl Fn(&BucketOp<'_>) -> bool,
+        now: Now,
+    ) {
+        let mut is_denied = ops.iter().any(BucketOp::denies);
+        for op in ops.iter_mut().filter(|op| op.place == Place::Store && unreachable(op)) {
+            op.place = Place::Outage;
+            if is_denied {
+                op.only_peek();
+            }
+            let limit = op.charge.quota.limit().unwrap_or(TOKENS_MAX);
+            match (op.charge.op, Self::on_failure(policy, op, now)) {
+                (Op::Release { .. }, _) => self.correct(to_store(op, op.charge)),
+                // These name dates that only the store knows.
+                (Op::Lease(_) | Op::Undo { .. } | Op::Redate { .. } | Op::Backdate { .. }, _) => {}
+                (_, OnFailure::Allow) => {
+                    op.verdict.level = Level { remaining: limit, reset: Micros::ZERO }
+                }
+                (_, OnFailure::Local) if self.journal.has_room_for(op.id) => {
+                    self.charge_outage_share(policy, op, now)
+                }
+                _ => unavailable(op),
+            }
+            is_denied |= op.denies();
+        }
+    }
+
+    fn charge_outage_share(&self, policy: &Policy, op: &mut BucketOp<'_>, now: Now) {
+        let mut stand_ins = self.stand_ins(policy, op, op.charge);
+        if let Some(known) = self.leases.with(op.id, |cache| cache.hand_over(now.steady)).flatten()
+        {
+            self.journal.note_debt(op, known.reset, now.steady);
+            self.drain_to(&stand_ins[0], known, now);
+            self.drain_to(
+                &stand_ins[1],
+                Level { remaining: known.remaining / self.size(), ..known },
+                now,
+            );
+        }
+        self.memory.apply(&mut stand_ins, now.wall);
+        let verdicts = || stand_ins.iter().map(|stand_in| stand_in.verdict);
+        let (rule, worst) =
+            (stand_ins[0].verdict, verdicts().map(|it| it.fit).max().unwrap_or(Fit::NOW));
+        if !rule.fit.fits() {
+            op.verdict = rule;
+        } else if worst.fits() || !op.charge.op.is_admission() {
+            let remaining = verdicts().map(|it| it.level.remaining).min().unwrap_or(0);
+            let part = stand_ins[1].verdict;
+            op.verdict = Verdict { fit: worst, level: Level { remaining, ..part.level }, ..part };
+        } else {
+            unavailable(op);
+        }
+    }
+
+    /// Makes a bucket in memory at least as drained as the store last said. Calls in flight are left
+    /// out, as the node would not hear of their end.
+    fn drain_to(&self, stand_in: &BucketOp<'_>, known: Level, now: Now) {
+        let quota = stand_in.charge.quota;
+        if known.reset == Micros::ZERO || quota.family() != Family::Tokens {
+            return;
+        }
+        let apply = |tokens, op| {
+            self.memory.apply_one(
+                stand_in.bucket,
+                stand_in.id,
+                Charge::new(quota, tokens, op),
+                now.wall,
+            )
+        };
+        let excess = apply(1, Op::Peek).level.remaining.saturating_sub(known.remaining);
+        let age = match quota {
+            Quota::SlidingWindow(window) => Micros(window.period.0.saturating_sub(known.reset.0)),
+            _ => Micros::ZERO,
+        };
+        if excess > 0 {
+            apply(excess, Op::Backdate { age });
+        }
+    }
+
+    /// Gives back what an operation has taken from the outage share.
+    pub(super) fn undo_on_outage_share(&self, policy: &Policy, op: &mut BucketOp<'_>, now: Now) {
+        if Self::on_failure(policy, op, now) == OnFailure::Local {
+            let mut stand_ins = self.stand_ins(policy, op, op.reversal(Micros::MAX));
+            self.memory.apply(&mut stand_ins, now.wall);
+            op.verdict.level.remaining += op.charge.tokens;
+        }
+    }
+
+    /// Ends a hold that was taken during an outage. One that another node took ends there by itself.
+    pub(super) fn release_on_outage_share(&self, op: &mut BucketOp<'_>, now: Now) {
+        for salt in &SALTS[..2] {
+            self.memory.apply_one(op.bucket, op.id ^ salt, op.charge, now.wall);
+        }
+    }
+
+    /// Lets a key start its next outage from what the store says, now that the store has its usage.
+    pub(super) fn reset_outage_share(
+        &self,
+        bucket: RuleName,
+        id: BucketId,
+        quota: Quota,
+        now: Now,
+    ) {
+        for salt in SALTS {
+            self.memory.apply_one(bucket, id ^ salt, Charge::new(quota, 0, Op::Reset), now.wall);
+        }
+    }
+
+    /// Denies a request that the store is too far behind to take.
+    pub(super) fn turn_away(&self, ops: &mut [BucketOp<'_>]) {
+        for op in ops.iter_mut().filter(|op| op.place == Place::Store) {
+            op.place = Place::Outage;
+            op.only_peek();
+            match op.charge.op {
+                Op::Release { .. } => self.correct(to_store(op, op.charge)),
+                _ => unavailable(op),
+            }
+        }
+    }
+
+    /// Keeps for the store what an admitted request has used without it.
+    pub(super) fn record(&self, ops: &[BucketOp<'_>], began: Now) {
+        for op in
+            ops.iter().filter(|op| op.is_degraded() && op.charge.quota.family() == Family::Tokens)
+        {
+            let is_clients = op.rule.is_none() && op.on_failure == OnFailure::Deny;
+            if op.has_taken() || (op.charge.op == Op::Force && !is_clients) {
+                self.journal.add(op, self.size(), began.steady);
+            }
+        }
+    }
+}
+
+/// Denies an operation until the store is back, unless it could never fit.
+fn unavailable(op: &mut BucketOp<'_>) {
+    match Usage::default().assess(&op.charge, op.verdict.at) {
+        _ if !op.charge.op.is_admission() => {}
+        never @ (Fit::TooLarge | Fit::Blocked) => op.verdict = Verdict::of(never),
+        _ => (op.verdict, op.cause) = (Verdict::of(RETRY), Reason::StoreUnavailable),
+    }
+}

@@ -1,0 +1,264 @@
+//! Placing a request's operations, and committing or undoing them together.
+//!
+//! Each operation takes its tokens in the first place that has them: the node's standing share, its
+//! lease, or else the store. If any denies the request, those that have taken are undone.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::lease::{BucketCache, Cached};
+use super::{Fleet, to_store};
+use crate::op::{BucketOp, BucketOps, Place, common_wait, join_queue};
+use crate::policy::Policy;
+use crate::rules::Scope;
+use crate::{Charge, Fit, Key, Level, Micros, Now, Op, Quota, Verdict};
+
+impl Fleet {
+    /// Places what can be placed without the store, and says whether that completes the request.
+    #[inline(never)]
+    pub(crate) fn place(&self, policy: &Policy, ops: &mut [BucketOp<'_>], now: Now) -> bool {
+        let (mut is_denied, mut on_node, mut at_store) = (false, false, false);
+        for op in ops.iter_mut() {
+            self.place_one(policy, op, is_denied, now);
+            is_denied |= op.denies();
+            on_node |= op.place == Place::Memory;
+            at_store |= op.place == Place::Store;
+        }
+        if on_node {
+            is_denied |= !self.place_on_node(ops, is_denied, now);
+        }
+        if is_denied {
+            self.undo(policy, ops, now, now);
+            at_store = at_store && self.spare_the_store(ops, now);
+        }
+        if !at_store {
+            if ops.iter().any(|op| op.takes && op.scope == Scope::Fleet && op.charge.quota.counts())
+            {
+                let count = &self.unasked.get_or_default().0[usize::from(is_denied)];
+                count.store(count.load(Relaxed) + 1, Relaxed);
+            }
+            return true;
+        }
+        if !self.is_down.load(Relaxed) {
+            return false;
+        }
+        self.place_on_outage_share(policy, ops, |_| true, now);
+        if self.complete(policy, ops, now, now) {
+            self.record(ops, now);
+        }
+        true
+    }
+
+    /// Gives the leases another try at what the store has denied, and says whether that places it all.
+    pub(super) fn place_again(&self, policy: &Policy, ops: &mut [BucketOp<'_>], now: Now) -> bool {
+        for op in ops.iter_mut().filter(|op| op.place == Place::Store) {
+            op.verdict = Verdict::of(Fit::NOW);
+            self.place_one(policy, op, false, now);
+        }
+        ops.iter().all(|op| op.place != Place::Store)
+    }
+
+    #[inline]
+    fn place_one(&self, policy: &Policy, op: &mut BucketOp<'_>, is_denied: bool, now: Now) {
+        if !op.charge.quota.counts() {
+            let fit = if op.charge.quota == Quota::Blocked { Fit::Blocked } else { Fit::NOW };
+            (op.verdict.fit, op.place) = (fit, Place::Answered);
+            return;
+        }
+        match op.place {
+            _ if op.scope == Scope::Node => return op.place = Place::Memory,
+            Place::Outage => return self.release_on_outage_share(op, now),
+            _ => op.place = Place::Store,
+        }
+        if is_denied {
+            op.only_peek();
+        }
+        let asks_alone = self.settings.leases && !op.needs_store;
+        if asks_alone && self.place_on_share(policy, op, now) {
+            return;
+        }
+        let is_due = self.leases.with(op.id, |cache| self.consult(cache, op, asks_alone, now));
+        if is_due == Some(true) {
+            self.inbox.lock().low.push(op.id);
+            self.wake();
+        }
+    }
+
+    /// Places the operation on this node's standing share, if that has room.
+    #[inline]
+    fn place_on_share(&self, policy: &Policy, op: &mut BucketOp<'_>, now: Now) -> bool {
+        let shares = policy.shares(op.rule).filter(|_| matches!(op.charge.op, Op::Take | Op::Peek));
+        let Some(quota) = shares.and_then(|it| it.own(&op.key, &op.charge.quota, now.steady))
+        else {
+            return false;
+        };
+        let charge = Charge { quota, ..op.charge };
+        let mut verdict = self.shares.apply_one(op.bucket, op.id, charge, now.steady);
+        let (Fit::NOW, Some(limit), Some(part)) =
+            (verdict.fit, op.charge.quota.limit(), quota.limit())
+        else {
+            return false;
+        };
+        // The node knows only of its own use, which it takes for typical of the fleet's.
+        verdict.level.remaining = verdict.level.remaining.saturating_mul(limit / part);
+        (op.verdict, op.place) = (verdict, Place::Share);
+        true
+    }
+
+    /// Places the operation on a lease or a remembered denial, and says whether a renewal has become due.
+    #[inline]
+    fn consult(
+        &self,
+        cache: &mut BucketCache,
+        op: &mut BucketOp<'_>,
+        asks_alone: bool,
+        now: Now,
+    ) -> bool {
+        let (tokens, now) = (op.charge.tokens, now.steady);
+        let cached = cache.assess(&op.charge, now);
+        match op.charge.op {
+            Op::Take => cache.count(tokens, now),
+            _ if op.takes => cache.notice(now),
+            _ => {}
+        }
+        let mut is_due = false;
+        match cached {
+            Cached::Leased if asks_alone => {
+                (op.place, is_due) = if op.charge.op == Op::Take {
+                    cache.take(tokens, now)
+                } else {
+                    (Place::Answered, false)
+                };
+                (op.verdict.level, op.verdict.at) = (cache.level(now), now);
+            }
+            // Leases are paid for, but during an outage it is for `on_failure` to deny.
+            Cached::Denied(wait) if asks_alone && !self.is_down.load(Relaxed) => {
+                (op.verdict, op.place) = (cache.denial(tokens, wait, now), Place::Answered);
+            }
+            _ => {}
+        }
+        is_due
+    }
+
+    /// Applies the operations of `scope: node` together, and says whether they admit the request.
+    fn place_on_node(&self, ops: &mut [BucketOp<'_>], is_denied: bool, now: Now) -> bool {
+        let mut copies = BucketOps::new();
+        for op in ops.iter_mut().filter(|op| op.place == Place::Memory) {
+            if is_denied {
+                op.only_peek();
+            }
+            copies.push(BucketOp::new(op.bucket, Key::SHARED, op.id, op.charge));
+        }
+        let admitted = self.memory.apply(&mut copies, now.wall);
+        for (op, copy) in ops.iter_mut().filter(|op| op.place == Place::Memory).zip(&copies) {
+            (op.verdict, op.charge) = (copy.verdict, copy.charge);
+            if !admitted {
+                op.only_peek();
+            }
+        }
+        // A queue at the store must book the turn at which the request really goes.
+        let wait = common_wait(ops);
+        ops.iter_mut()
+            .filter(|op| op.place == Place::Store)
+            .for_each(|op| _ = join_queue(op, wait));
+        admitted
+    }
+
+    /// Answers from memory what a request that is denied anyway would ask of the store, whose verdict
+    /// matters only if it makes the wait longer. Says whether something is left to ask.
+    fn spare_the_store(&self, ops: &mut [BucketOp<'_>], now: Now) -> bool {
+        let is_hopeless = ops.iter().any(|op| op.denies() && op.verdict.fit >= Fit::TooLarge);
+        for op in
+            ops.iter_mut().filter(|op| op.place == Place::Store && op.charge.op.is_admission())
+        {
+            let recall = |cache: &mut BucketCache| {
+                let fit = cache.recall(&op.charge, now.steady).filter(|_| self.settings.leases)?;
+                Some(Verdict { level: cache.level(now.steady), ..Verdict::of(fit) })
+            };
+            let unused =
+                Level { remaining: op.charge.quota.limit().unwrap_or(0), reset: Micros::ZERO };
+            let unasked = is_hopeless.then_some(Verdict { level: unused, ..Verdict::of(Fit::NOW) });
+            if let Some(verdict) = self.leases.with(op.id, recall).flatten().or(unasked) {
+                (op.verdict, op.place) = (verdict, Place::Answered);
+            }
+        }
+        ops.iter().any(|op| op.place == Place::Store)
+    }
+
+    /// Commits a request whose operations are all placed, or undoes it, and says whether it is admitted.
+    pub(super) fn complete(
+        &self,
+        policy: &Policy,
+        ops: &mut [BucketOp<'_>],
+        began: Now,
+        now: Now,
+    ) -> bool {
+        if !ops.iter().any(BucketOp::denies) {
+            self.requeue_on_node(ops, began, now);
+        }
+        let admitted = !ops.iter().any(BucketOp::denies);
+        if !admitted {
+            self.undo(policy, ops, began, now);
+        }
+        if ops.iter().any(|op| op.is_degraded() && op.charge.op.is_admission()) {
+            self.degraded.fetch_add(1, Relaxed);
+        }
+        admitted
+    }
+
+    /// Moves the turns in this node's own queues to when the request really goes.
+    fn requeue_on_node(&self, ops: &mut [BucketOp<'_>], began: Now, now: Now) {
+        let wait = common_wait(ops);
+        for op in ops.iter_mut().filter(|op| op.place == Place::Memory && wait > Micros::ZERO) {
+            let undo = op.reversal(now.wall.since(began.wall));
+            if join_queue(op, wait) {
+                self.memory.apply_one(op.bucket, op.id, undo, now.wall);
+                op.verdict = self.memory.apply_one(op.bucket, op.id, op.charge, now.wall);
+                // Another request has booked meanwhile, so the queues no longer agree on a time.
+                if let Fit::After(later) = op.verdict.fit
+                    && later > wait
+                {
+                    self.memory.apply_one(op.bucket, op.id, op.reversal(Micros::ZERO), now.wall);
+                    op.verdict.fit = Fit::RetryIn(Micros(later.0 - wait.0));
+                }
+            }
+        }
+    }
+
+    /// Gives back what the operations of a denied request have taken, and keeps them from taking more.
+    pub(super) fn undo(&self, policy: &Policy, ops: &mut [BucketOp<'_>], began: Now, now: Now) {
+        let age = now.wall.since(began.wall);
+        for op in ops {
+            let tokens = op.charge.tokens;
+            match op.place {
+                _ if !op.has_taken() => {}
+                Place::Memory => {
+                    op.verdict.level =
+                        self.memory.apply_one(op.bucket, op.id, op.reversal(age), now.wall).level;
+                }
+                Place::Share => {
+                    let shares = policy.shares(op.rule);
+                    if let Some(quota) =
+                        shares.and_then(|it| it.own(&op.key, &op.charge.quota, now.steady))
+                    {
+                        let undo = Charge::new(quota, tokens, Op::Undo { at: op.verdict.at });
+                        self.shares.apply_one(op.bucket, op.id, undo, now.steady);
+                    }
+                }
+                Place::Lease { .. } => {
+                    self.leases.with(op.id, |cache| cache.put_back(tokens, op.place));
+                    op.verdict.level.remaining += tokens;
+                }
+                Place::Outage => self.undo_on_outage_share(policy, op, now),
+                // The store takes nothing for a request that it denies, so it has a date only for one
+                // that this node denied afterwards.
+                Place::Store if op.verdict.at.0 > 0 => {
+                    self.correct(to_store(op, op.reversal(Micros::MAX)))
+                }
+                Place::Store | Place::Answered => {
+                    self.leases.with(op.id, |cache| cache.put_back(tokens, op.place));
+                }
+            }
+            op.only_peek();
+        }
+    }
+}

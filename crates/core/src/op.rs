@@ -1,0 +1,322 @@
+//! One bucket's part in a request.
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::rules::{OnFailure, Scope};
+use crate::{Charge, Fit, Key, Micros, Op, Quota, RuleName, Verdict};
+
+/// A bucket's identity in one process: a secretly seeded hash, so that clients cannot aim at a slot.
+pub type BucketId = u128;
+
+/// A request's operations. As many as nearly every request has stay on the stack.
+pub(crate) type BucketOps<'a> = SmallVec<[BucketOp<'a>; 6]>;
+
+/// Why a request was denied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// A limit is used up for now.
+    Limit,
+    /// The cost is more than a bucket ever holds.
+    TooLarge,
+    /// A limit is zero.
+    Blocked,
+    /// A breaker is open.
+    BreakerOpen,
+    /// The store is unreachable or behind, and this node may admit no more without it.
+    StoreUnavailable,
+    /// The emergency switch is at `deny-all`.
+    Emergency,
+    /// The key is locked out for a time.
+    Locked,
+    /// The request itself is not valid.
+    Invalid,
+}
+
+impl Reason {
+    /// Every reason, in the order of their numbers.
+    pub const ALL: [Self; 8] = [
+        Self::Limit,
+        Self::TooLarge,
+        Self::Blocked,
+        Self::BreakerOpen,
+        Self::StoreUnavailable,
+        Self::Emergency,
+        Self::Locked,
+        Self::Invalid,
+    ];
+
+    /// The name used in JSON and metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Limit => "limit",
+            Self::TooLarge => "too-large",
+            Self::Blocked => "blocked",
+            Self::BreakerOpen => "breaker-open",
+            Self::StoreUnavailable => "store-unavailable",
+            Self::Emergency => "emergency",
+            Self::Locked => "locked",
+            Self::Invalid => "invalid",
+        }
+    }
+}
+
+/// Where an operation was carried out, which says how to undo it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Place {
+    /// In this process's memory.
+    Memory,
+    /// Nowhere: it has its verdict, and nothing to undo.
+    Answered,
+    /// On leased tokens.
+    Lease {
+        /// Tells the loan from later ones.
+        serial: u16,
+        /// The part of the loan's life in which they were taken.
+        slice: u8,
+    },
+    /// On this node's standing share.
+    Share,
+    /// At the shared store.
+    Store,
+    /// On this node's outage share.
+    Outage,
+}
+
+/// What a rule's breaker said of a call, which it wants back with the outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BreakerToken {
+    /// The breaker let it through, or the rule has none.
+    Passed,
+    /// It tests a half-open breaker.
+    Probe,
+    /// It went ahead only because the rule is in shadow mode, so the breaker must not hear of it.
+    Refused,
+}
+
+/// One bucket's part in a request: what is charged to it and, once it is placed, what came of that.
+#[derive(Clone, Debug)]
+pub struct BucketOp<'a> {
+    /// The name that the usage is kept under.
+    pub bucket: RuleName,
+    /// Which of that name's buckets.
+    pub key: Key<'a>,
+    /// The bucket's identity, from its name, its key and the [family](Quota::family) of its quota.
+    pub id: BucketId,
+    /// What to do to it.
+    pub charge: Charge,
+    /// What came of that.
+    pub verdict: Verdict,
+    /// The rule's position among the rules; `None` for a bucket that no rule describes.
+    pub rule: Option<u32>,
+    /// The position of its item in the request.
+    pub item: u16,
+    /// Why the verdict is [`Fit::RetryIn`], if it is.
+    pub cause: Reason,
+    /// Where it was carried out.
+    pub place: Place,
+    /// Whether the request asked to use the tokens. The charge only peeks once a stage has refused.
+    pub takes: bool,
+    /// Whether a stage in shadow mode would have denied the request.
+    pub flagged: bool,
+    /// Whether its concurrency limit or breaker was left out, since the caller cannot end a ticket.
+    pub passed_over: bool,
+    pub(crate) scope: Scope,
+    pub(crate) on_failure: OnFailure,
+    /// A secondary operation follows its rule's own, and is folded into that for the decision.
+    pub(crate) is_secondary: bool,
+    /// Whether only the store can judge it, as when two operations share the bucket.
+    pub(crate) needs_store: bool,
+    /// Set if a stage wants to hear how the call ended.
+    pub(crate) token: Option<BreakerToken>,
+    /// For how long a stage refuses the request, for the reason in `cause`; zero if none does.
+    pub(crate) refusal: Micros,
+}
+
+impl<'a> BucketOp<'a> {
+    /// An operation on a bucket that the fleet shares.
+    #[inline(always)]
+    pub(crate) fn new(bucket: RuleName, key: Key<'a>, id: BucketId, charge: Charge) -> Self {
+        Self {
+            bucket,
+            key,
+            id,
+            charge,
+            verdict: Verdict::of(Fit::NOW),
+            rule: None,
+            item: 0,
+            cause: Reason::Limit,
+            place: Place::Memory,
+            takes: charge.op.takes(),
+            flagged: false,
+            passed_over: false,
+            scope: Scope::Fleet,
+            on_failure: OnFailure::Local,
+            is_secondary: false,
+            needs_store: false,
+            token: None,
+            refusal: Micros::ZERO,
+        }
+    }
+
+    /// A further charge for the same rule and key, to the bucket of this name in the charge's family.
+    pub(crate) fn secondary(&self, bucket: RuleName, charge: Charge) -> Self {
+        let key_hash = self.id ^ self.bucket.salt(self.charge.quota.family());
+        let id = key_hash ^ bucket.salt(charge.quota.family());
+        Self {
+            rule: self.rule,
+            item: self.item,
+            scope: self.scope,
+            on_failure: self.on_failure,
+            is_secondary: true,
+            ..Self::new(bucket, self.key.clone(), id, charge)
+        }
+    }
+
+    /// The name of its rule.
+    #[inline]
+    pub fn rule_name(&self) -> RuleName {
+        self.bucket.parent().unwrap_or(self.bucket)
+    }
+
+    /// Refuses the request for `wait`, whatever the bucket has. It then uses nothing.
+    pub(crate) fn refuse(&mut self, wait: Micros, cause: Reason) {
+        if wait.max(Micros(1)) > self.refusal {
+            (self.refusal, self.cause) = (wait.max(Micros(1)), cause);
+        }
+        self.only_peek();
+    }
+
+    /// Keeps the operation from using anything. It still gets a verdict.
+    pub(crate) fn only_peek(&mut self) {
+        if self.charge.op.takes() {
+            self.charge.op = Op::Peek;
+        }
+    }
+
+    /// Makes a stage's refusal the verdict, unless the bucket's own is worse.
+    pub(crate) fn absorb_refusal(&mut self) {
+        let wait = std::mem::take(&mut self.refusal);
+        if wait == Micros::ZERO {
+            return;
+        }
+        // A limit of zero that has an end is a refusal until then.
+        if self.cause == Reason::Blocked || Fit::RetryIn(wait) >= self.verdict.fit {
+            self.verdict.fit = Fit::RetryIn(wait);
+            self.verdict.level.reset = self.verdict.level.reset.max(wait);
+        } else {
+            self.cause = Reason::Limit;
+        }
+    }
+
+    /// Whether it denies its request.
+    #[inline(always)]
+    pub fn denies(&self) -> bool {
+        self.charge.denies(self.verdict.fit.max(match self.refusal {
+            Micros::ZERO => Fit::NOW,
+            wait => Fit::RetryIn(wait),
+        }))
+    }
+
+    /// Whether it lets the request through. Tokens that are forced or handed back always do.
+    #[inline(always)]
+    pub fn fit(&self) -> Fit {
+        if self.charge.op.is_admission() { self.verdict.fit } else { Fit::NOW }
+    }
+
+    /// Whether it has used its tokens, given that its request was admitted.
+    #[inline]
+    pub fn has_taken(&self) -> bool {
+        self.charge.op.takes() && self.verdict.fit.fits() && self.charge.quota.counts()
+    }
+
+    /// Whether `on_failure` decided it, and not the store.
+    #[inline(always)]
+    pub fn is_degraded(&self) -> bool {
+        self.place == Place::Outage
+    }
+
+    /// The charge that takes back what it took `age` ago.
+    pub(crate) fn reversal(&self, age: Micros) -> Charge {
+        let Verdict { at, level, .. } = self.verdict;
+        let op = match (self.charge.op, self.charge.quota) {
+            (Op::Hold(id), _) => Op::Release { id, at },
+            // While older debt was refilling these tokens were not, so all of them can go back.
+            (_, Quota::TokenBucket(bucket))
+                if level.reset >= age + bucket.rate.time_for(self.charge.tokens) =>
+            {
+                Op::Refund
+            }
+            _ => Op::Undo { at },
+        };
+        Charge { op, ..self.charge }
+    }
+
+    /// The same operation, borrowing nothing.
+    pub fn to_owned(&self) -> BucketOp<'static> {
+        let Self {
+            bucket,
+            ref key,
+            id,
+            charge,
+            verdict,
+            rule,
+            item,
+            cause,
+            place,
+            takes,
+            flagged,
+            passed_over,
+            scope,
+            on_failure,
+            is_secondary,
+            needs_store,
+            token,
+            refusal,
+        } = *self;
+        let key = Key::from_bytes(key.as_bytes()).into_owned();
+        BucketOp {
+            bucket,
+            key,
+            id,
+            charge,
+            verdict,
+            rule,
+            item,
+            cause,
+            place,
+            takes,
+            flagged,
+            passed_over,
+            scope,
+            on_failure,
+            is_secondary,
+            needs_store,
+            token,
+            refusal,
+        }
+    }
+}
+
+/// How long an admitted request waits: for the latest of its turns.
+pub(crate) fn common_wait(ops: &[BucketOp<'_>]) -> Micros {
+    let waits = ops.iter().filter(|op| op.charge.can_deny()).map(|op| match op.verdict.fit {
+        Fit::After(wait) => wait,
+        _ => Micros::ZERO,
+    });
+    waits.max().unwrap_or_default()
+}
+
+/// Has a leaky bucket's operation book the turn at which its request really goes, if that is later
+/// than the turn that it has. Says whether it changed the charge.
+pub(crate) fn join_queue(op: &mut BucketOp<'_>, after: Micros) -> bool {
+    let is_early = matches!(op.charge.quota, Quota::LeakyBucket(_))
+        && op.charge.op.takes()
+        && op.verdict.fit < Fit::After(after);
+    if is_early {
+        op.charge.op = Op::Queue { after };
+    }
+    is_early
+}

@@ -1,0 +1,105 @@
+//! The rules in force, with all that a check needs of each at hand.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::rules::{OnFailure, Rules, Scope};
+use crate::shares::Shares;
+use crate::stage::{Protections, Stages};
+use crate::{Emergency, Mode, RuleName, Timestamp};
+
+/// The rules and the emergency switch at one moment. A change makes a new one.
+#[derive(Clone, Default)]
+pub struct Policy {
+    rules: Arc<Rules>,
+    /// In the order of `rules`.
+    pub(crate) list: Arc<[CompiledRule]>,
+    index_of: Arc<HashMap<RuleName, usize>>,
+    switch: (Emergency, Option<Timestamp>),
+    /// Whether there are no rules only because their source cannot be reached.
+    pub(crate) lacks_rules: bool,
+}
+
+pub(crate) struct CompiledRule {
+    pub(crate) mode: Mode,
+    pub(crate) scope: Scope,
+    pub(crate) on_failure: OnFailure,
+    pub(crate) stages: Option<Arc<Stages>>,
+    pub(crate) shares: Option<Arc<Shares>>,
+}
+
+impl Policy {
+    /// The same switch with other rules, whose stages take over from those of the same name.
+    pub(crate) fn with_rules(&self, rules: Arc<Rules>, protections: &Protections) -> Self {
+        let names: Vec<_> = rules.list().iter().map(|rule| RuleName::new(&rule.name)).collect();
+        let stages = protections.install(&rules, &names);
+        let compile = |((&name, rule), stages): ((&RuleName, &crate::rules::Rule), _)| {
+            let shares = Shares::of(name, rule).map(|fresh| {
+                let earlier = self.find(name).and_then(|rule| rule.shares.clone());
+                earlier.filter(|it| it.suits(&fresh)).unwrap_or_else(|| Arc::new(fresh))
+            });
+            CompiledRule {
+                mode: rule.mode,
+                scope: rule.scope,
+                on_failure: rule.on_failure,
+                stages,
+                shares,
+            }
+        };
+        Self {
+            list: names.iter().zip(rules.list()).zip(stages).map(compile).collect(),
+            index_of: Arc::new(names.into_iter().zip(0..).collect()),
+            rules,
+            ..self.clone()
+        }
+    }
+
+    /// The same rules with the switch in another position, for good or `until` a time.
+    #[must_use]
+    pub fn with_switch(&self, mode: Emergency, until: Option<Timestamp>) -> Self {
+        Self { switch: (mode, until), ..self.clone() }
+    }
+
+    /// The same, for a node that has no rules only because their source cannot be reached, or not.
+    #[must_use]
+    pub fn lacking_rules(&self, lacks_rules: bool) -> Self {
+        Self { lacks_rules, ..self.clone() }
+    }
+
+    /// Whether the node has no rules only because their source cannot be reached.
+    pub fn lacks_rules(&self) -> bool {
+        self.lacks_rules
+    }
+
+    /// The rules.
+    #[inline(always)]
+    pub fn rules(&self) -> &Arc<Rules> {
+        &self.rules
+    }
+
+    /// The position among the rules of the one with this name.
+    pub fn index_of(&self, name: RuleName) -> Option<usize> {
+        self.index_of.get(&name).copied()
+    }
+
+    pub(crate) fn find(&self, name: RuleName) -> Option<&CompiledRule> {
+        Some(&self.list[self.index_of(name)?])
+    }
+
+    /// The position of the switch at `now`, and when it goes back to off.
+    #[inline(always)]
+    pub fn switch(&self, now: Timestamp) -> (Emergency, Option<Timestamp>) {
+        match self.switch {
+            (Emergency::Off, _) => (Emergency::Off, None),
+            (_, Some(until)) if until <= now => (Emergency::Off, None),
+            switch => switch,
+        }
+    }
+
+    /// The standing shares of the rule at this position, if it has any.
+    #[inline]
+    pub(crate) fn shares(&self, rule: Option<u32>) -> Option<&Arc<Shares>> {
+        self.list[rule? as usize].shares.as_ref()
+    }
+}

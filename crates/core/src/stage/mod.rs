@@ -1,0 +1,227 @@
+//! The stages of a rule: all that it does beyond charging one quota.
+//!
+//! A stage has its say before the operations are placed, where it may set the quota, refuse the request
+//! or add a secondary operation on a bucket of its own. It hears the decision afterwards, and the
+//! outcome when the ticket ends. A stage never stands in for a store's verdict.
+
+mod adaptive;
+mod anomaly;
+mod breaker;
+mod keyed;
+mod log;
+mod protections;
+mod terms;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+
+use self::adaptive::Adapter;
+pub use self::adaptive::AdaptiveLimit;
+use self::anomaly::Anomalies;
+pub use self::anomaly::TightenedKey;
+pub use self::breaker::BreakerStatus;
+use self::breaker::Breakers;
+use self::log::Log;
+pub use self::log::{Change, Event};
+pub use self::protections::{LoadError, Protections};
+pub use self::terms::{Action, Terms};
+use crate::op::{BreakerToken, BucketOp, BucketOps};
+use crate::protect::Call;
+use crate::rules::{Rule, Unit, Warming};
+use crate::{Charge, Family, HoldId, Key, Micros, Op, Quota, RuleName, Timestamp, WarmUp};
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The backend did its job.
+    #[default]
+    Ok,
+    /// The backend failed.
+    Error,
+    /// The caller gave up, which says nothing about the backend unless the call was slow already.
+    Abandoned,
+}
+
+/// What the stages of a request's rules share.
+pub(crate) struct Context {
+    pub(crate) now: Timestamp,
+    /// The id of the request's holds and of its receipt, once a stage has asked for one.
+    pub(crate) id: Option<HoldId>,
+    /// Makes the ids of this node unlike any other's.
+    pub(crate) node: u64,
+}
+
+impl Context {
+    /// Asks for a receipt, and gives its id.
+    pub(crate) fn receipt_id(&mut self) -> HoldId {
+        let fresh = || (u128::from(self.node) << 64 | u128::from(fastrand::u64(..))).to_le_bytes();
+        *self.id.get_or_insert_with(|| HoldId(fresh()))
+    }
+}
+
+/// One rule's stages.
+pub(crate) struct Stages {
+    unit: Unit,
+    /// What `per_client` multiplies the limit by, and then divides it by.
+    clients: Option<(AtomicU64, u64)>,
+    warm_up: Option<Warming>,
+    breakers: Option<Breakers>,
+    adapter: Option<Adapter>,
+    anomalies: Option<Anomalies>,
+    log: Arc<Log>,
+}
+
+impl Stages {
+    /// The rule's stages, with the state of its `earlier` ones; `None` if it needs none.
+    fn of(name: RuleName, rule: &Rule, holds: bool, earlier: Option<&Self>) -> Option<Self> {
+        let breakers = rule.breaker.map(|settings| {
+            Breakers::new(settings, rule.hold, earlier.and_then(|it| it.breakers.as_ref()))
+        });
+        let anomalies = rule.anomaly.map(|settings| {
+            let earlier = earlier.and_then(|it| it.anomalies.as_ref());
+            Anomalies::new(settings, (name, rule.mode), earlier)
+        });
+        let adapter = Adapter::new(rule, earlier.and_then(|it| it.adapter.as_ref()));
+        let needs_stages = breakers.is_some()
+            || anomalies.is_some()
+            || adapter.is_some()
+            || rule.unit == Unit::Requests
+            || rule.warm_up.is_some()
+            || rule.per_client.is_some()
+            || holds;
+        needs_stages.then(|| Self {
+            unit: rule.unit,
+            clients: rule.per_client.as_ref().map(|_| (1.into(), rule.per_client_divisor)),
+            warm_up: rule.warm_up,
+            breakers,
+            adapter,
+            anomalies,
+            log: earlier.map_or_else(|| Log::new(name).into(), |it| Arc::clone(&it.log)),
+        })
+    }
+
+    /// Says how many Sentinel clients a rule with `per_client` has.
+    pub(crate) fn set_clients(&self, count: u64) {
+        self.clients.iter().for_each(|(clients, _)| clients.store(count.max(1), Relaxed));
+    }
+
+    /// Sets the quota that the key has now, from the one that the rules give it.
+    pub(crate) fn scale(&self, charge: &mut Charge) {
+        if let Some((clients, divisor)) = &self.clients {
+            charge.quota = charge.quota.scaled(clients.load(Relaxed), *divisor);
+        }
+        if let Some(adapter) = &self.adapter {
+            adapter.scale(charge);
+        }
+    }
+
+    /// Has its say on the last of `ops`, which is the rule's own.
+    #[inline(never)]
+    pub(crate) fn before(&self, ops: &mut BucketOps<'_>, terms: &Terms, context: &mut Context) {
+        let position = ops.len() - 1;
+        let own = &mut ops[position];
+        if self.unit == Unit::Requests {
+            own.charge.tokens = own.charge.tokens.min(1);
+        }
+        self.scale(&mut own.charge);
+        self.prepare_ticket(own, terms, context);
+        if own.charge.op == Op::Reset {
+            return self.forget(&own.key);
+        }
+        if let Some(breakers) = self.breakers.as_ref().filter(|_| terms.ends_tickets) {
+            breakers.admit(own, context.now);
+        }
+        let anomalies = self.anomalies.as_ref().filter(|_| own.charge.op.is_admission());
+        if let Some(restraint) = anomalies.and_then(|it| it.watch(own, &self.log, context.now)) {
+            ops.push(restraint);
+        }
+        let own = &ops[position];
+        if let Some(pace) = self.warm_up.and_then(|warming| pace(&own.charge.quota, warming)) {
+            let charge = Charge { quota: Quota::WarmUp(pace), ..own.charge };
+            ops.push(own.secondary(own.bucket, charge));
+        }
+    }
+
+    /// Turns a take into a hold, and asks for a receipt, where the rule wants to hear of the call's end.
+    fn prepare_ticket(&self, own: &mut BucketOp<'_>, terms: &Terms, context: &mut Context) {
+        let holds = own.charge.quota.family() == Family::Holds;
+        if !terms.ends_tickets {
+            own.passed_over = holds || self.breakers.is_some();
+            if holds {
+                own.charge.quota = Quota::Unlimited;
+            }
+        } else if own.takes {
+            if holds {
+                own.charge.op = Op::Hold(context.receipt_id());
+            }
+            if self.breakers.is_some() || self.adapter.is_some() {
+                context.receipt_id();
+                own.token = Some(BreakerToken::Passed);
+            }
+        }
+    }
+
+    /// Learns what became of the rule's own operation, in a request that began at `began`.
+    pub(crate) fn after(&self, op: &BucketOp<'_>, admitted: bool, began: Timestamp) {
+        if let Some(adapter) = &self.adapter {
+            adapter.after(op, admitted);
+        }
+        if let (Some(breakers), Some(BreakerToken::Probe), false) =
+            (&self.breakers, op.token, admitted)
+        {
+            breakers.cancel_probe(&op.key, began);
+        }
+    }
+
+    /// Learns how a call ended.
+    pub(crate) fn finish(&self, op: &BucketOp<'_>, outcome: Outcome, call: Call, now: Timestamp) {
+        let Some(token) = op.token else { return };
+        if let Some(adapter) = &self.adapter
+            && (outcome != Outcome::Abandoned || adapter.is_slow(call.latency))
+        {
+            adapter.ended(call.latency, call.failed);
+        }
+        let Some(breakers) = self.breakers.as_ref().filter(|_| token != BreakerToken::Refused)
+        else {
+            return;
+        };
+        if outcome != Outcome::Abandoned || breakers.is_slow(call.latency) {
+            breakers.ended(&op.key, call, &self.log, now);
+        } else if token == BreakerToken::Probe {
+            breakers.cancel_probe(&op.key, call.admitted_at);
+        }
+    }
+
+    /// Drops what the stages know of a key.
+    pub(crate) fn forget(&self, key: &Key<'_>) {
+        if let Some(breakers) = &self.breakers {
+            breakers.circuits.remove(key);
+        }
+        if let Some(anomalies) = &self.anomalies {
+            anomalies.seen.keys.remove(key);
+        }
+    }
+
+    fn tick(&self, now: Timestamp) {
+        if let Some(breakers) = &self.breakers {
+            breakers.tick(now);
+        }
+        if let Some(anomalies) = &self.anomalies {
+            anomalies.tick(&self.log, now);
+        }
+    }
+}
+
+/// The pace that warms `quota` up; `None` if it has no rate.
+fn pace(quota: &Quota, Warming { period, cold_factor_permille }: Warming) -> Option<WarmUp> {
+    let (saves, max_wait) = match quota {
+        Quota::LeakyBucket(queue) => (Micros::ZERO, queue.max_wait),
+        _ => (quota.period()?, Micros::ZERO),
+    };
+    Some(WarmUp { rate: quota.rate()?, period, cold_factor_permille, saves, max_wait })
+}

@@ -1,0 +1,157 @@
+//! What sluicegate's own server, replay and bindings need of a limiter. It is no part of the public API,
+//! and changes without notice.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sluicegate_control::Host;
+use sluicegate_core::engine::{Attribute, Begun, CLIENTS_TOPIC, Decided, Item};
+use sluicegate_core::{BucketOp, Policy};
+
+use crate::decision::{Decision, ToDecision};
+use crate::node::{Deliver, Node};
+use crate::{Limiter, Pending, Request, Timestamp};
+
+/// A limiter's calls for sluicegate's own crates.
+pub trait Internal {
+    /// As [`Limiter::submit`], without each rule's part.
+    fn decide(&self, items: &[Item<'_>]) -> Pending<Decision>;
+
+    /// As [`Limiter::check_cost`] on the memory store, and shows `observe` each rule's operation.
+    fn check_observed<N: AsRef<[u8]>, V: AsRef<[u8]>>(
+        &self,
+        attributes: &[(N, V)],
+        cost: u64,
+        observe: impl FnMut(&BucketOp<'_>),
+    ) -> Decision;
+
+    /// For a caller that holds its next request already: starts loading that request's buckets into the
+    /// processor's cache. It changes nothing, and calls `next` only if the store is large enough to gain.
+    fn prefetch<'a, I: Iterator<Item = Attribute<'a>>>(&self, next: impl FnOnce() -> Option<I>);
+
+    /// The limiter as its control plane sees it.
+    fn host(&self) -> &dyn Host;
+
+    /// Says how many Sentinel clients of a namespace this node serves, for rules with `per_client`.
+    /// Returns the number on all nodes.
+    fn set_clients(&self, namespace: &str, clients: u64) -> u64;
+}
+
+impl Internal for Limiter {
+    #[inline]
+    fn decide(&self, items: &[Item<'_>]) -> Pending<Decision> {
+        self.run(items, ToDecision)
+    }
+
+    #[inline]
+    fn check_observed<N: AsRef<[u8]>, V: AsRef<[u8]>>(
+        &self,
+        attributes: &[(N, V)],
+        cost: u64,
+        mut observe: impl FnMut(&BucketOp<'_>),
+    ) -> Decision {
+        let (node, request) = (&self.node, Request::new(attributes).cost(cost).matching());
+        let local = node.local();
+        let policy: &Arc<Policy> = &local.active.policy;
+        let done = |decided: Decided<'_>| {
+            decided.ops.iter().for_each(&mut observe);
+            ToDecision.deliver(node, policy, decided)
+        };
+        match node.engine.begin(policy, request, node.now(), done) {
+            Begun::Done(decision) => decision,
+            Begun::Waiting(_) => unreachable!("only a shared store makes a request wait"),
+        }
+    }
+
+    #[inline]
+    fn prefetch<'a, I: Iterator<Item = Attribute<'a>>>(&self, next: impl FnOnce() -> Option<I>) {
+        let memory = self.node.engine.memory();
+        if memory.is_beyond_cache()
+            && let Some(attributes) = next()
+        {
+            self.node.local().active.policy.rules().select(
+                attributes,
+                Timestamp::EPOCH,
+                |selected| {
+                    memory.prefetch(selected.bucket, &selected.key, selected.quota.family());
+                },
+            );
+        }
+    }
+
+    fn host(&self) -> &dyn Host {
+        &*self.node
+    }
+
+    fn set_clients(&self, namespace: &str, clients: u64) -> u64 {
+        let Node { engine, .. } = &*self.node;
+        let own: &mut BTreeMap<String, u64> = &mut self.shared.clients.lock();
+        match clients {
+            0 => own.remove(namespace),
+            _ => own.insert(namespace.to_owned(), clients),
+        };
+        engine.membership().publish(CLIENTS_TOPIC, own);
+        engine.count_clients(&self.node.policy());
+        engine.clients(namespace)
+    }
+}
+
+#[cfg(feature = "remote")]
+mod served {
+    use sluicegate_core::changelog::{LogCall, LogReply};
+    use sluicegate_core::engine::Decided;
+    use sluicegate_core::membership::Membership;
+    use sluicegate_core::store::{Failure, StoreRequest, Verdicts};
+    use sluicegate_stores::Sealing;
+    use sluicegate_stores::remote::{Served, ServedStore};
+
+    use crate::{Limiter, Pending, Timestamp};
+
+    fn served<T>(pending: Pending<T>) -> Served<T> {
+        match pending {
+            Pending::Ready(answer) => Served::Ready(answer),
+            Pending::Later(answer) => Served::Later(answer),
+        }
+    }
+
+    #[doc(hidden)]
+    impl ServedStore for Limiter {
+        fn apply(&self, request: StoreRequest) -> Served<Result<Verdicts, Failure>> {
+            let read = |decided: Decided<'_>| match decided.ops.iter().any(|op| op.is_degraded()) {
+                true => Err(Failure::unknown("the token server cannot reach its own store")),
+                false => Ok(decided.ops.iter().map(|op| op.verdict).collect()),
+            };
+            served(self.node.direct(read, |policy, now, read| {
+                self.node.engine.apply(policy, request, now, read)
+            }))
+        }
+
+        fn swap_document(&self, seen: u64, text: String) -> Served<Result<bool, Failure>> {
+            served(self.node.swap(seen, text))
+        }
+
+        fn call_logs(&self, call: LogCall) -> Served<Result<LogReply, Failure>> {
+            served(self.node.ask_logs(call))
+        }
+
+        fn membership(&self) -> &Membership {
+            self.board()
+        }
+
+        fn is_ready(&self) -> bool {
+            let health = self.node.engine.fleet().map(|fleet| fleet.status().health);
+            health.is_none_or(|health| health.contacted && !health.is_unreachable)
+        }
+
+        fn sealing(&self) -> Option<Sealing> {
+            match &self.node.driver {
+                Some(driver) => driver.backend().sealing(),
+                None => Some(Sealing::Memory(self.node.engine.memory().secret().to_vec())),
+            }
+        }
+
+        fn now(&self) -> Timestamp {
+            Limiter::now(self)
+        }
+    }
+}

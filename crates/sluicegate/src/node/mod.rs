@@ -1,0 +1,274 @@
+//! One running limiter: the engine with its clock, its rules in force, its meters and its driver.
+
+#[cfg(feature = "fleet")]
+mod driver;
+#[cfg(not(feature = "fleet"))]
+#[path = "no_driver.rs"]
+mod driver;
+mod host;
+mod ticket_keys;
+
+use std::cell::{Ref, RefCell};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use arc_swap::ArcSwap;
+use futures_channel::oneshot;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use sluicegate_core::algorithm::CLOCK_STEP_MIN;
+use sluicegate_core::changelog::MemoryLogs;
+use sluicegate_core::engine::{Begun, Decided, Engine, Request, TICK, Waiting};
+use sluicegate_core::{Now, Policy};
+use thread_local::ThreadLocal;
+
+pub(crate) use self::driver::Driver;
+pub(crate) use self::ticket_keys::{TicketKey, TicketKeys};
+use crate::clock::Clock;
+use crate::metrics::{HasStore, Meters, RuleMeters, ThreadCounters};
+use crate::pending::Pending;
+use crate::store::StoreStatus;
+use crate::{Rules, Timestamp};
+
+/// The rules in force, with their meters. A change makes a new one.
+#[derive(Clone, Default)]
+pub(crate) struct Active {
+    /// Rises with each change.
+    pub(crate) version: u32,
+    pub(crate) policy: Arc<Policy>,
+    meters: RuleMeters,
+}
+
+/// What one thread keeps, so that a check reads its rules and counts without sharing a written line.
+pub(crate) struct Local {
+    pub(crate) active: Active,
+    counters: ThreadCounters,
+}
+
+/// What the caller of [`Node::decide`] makes of a decision. It may be asked on another thread.
+pub(crate) trait Deliver: Send + 'static {
+    type Output: Send + 'static;
+
+    fn deliver(self, node: &Arc<Node>, policy: &Policy, decided: Decided<'_>) -> Self::Output;
+
+    /// Disposes of an output that its caller no longer waits for.
+    fn discard(_output: Self::Output) {}
+}
+
+/// An output on its way to a caller who may have gone.
+struct Parcel<D: Deliver>(Option<D::Output>);
+
+impl<D: Deliver> Drop for Parcel<D> {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(D::discard);
+    }
+}
+
+/// All that the clones of a limiter, its handles and its tickets share.
+pub(crate) struct Node {
+    pub(crate) clock: Clock,
+    pub(crate) engine: Engine,
+    pub(crate) driver: Option<Driver>,
+    pub(crate) meters: Meters,
+    pub(crate) ticket_keys: TicketKeys,
+    /// The logs of the memory store.
+    pub(crate) logs: MemoryLogs,
+    active: ArcSwap<Active>,
+    /// The version of `active`. Each thread keeps its own copy until this changes.
+    version: AtomicU32,
+    locals: ThreadLocal<RefCell<Local>>,
+    /// Held while `active` is replaced.
+    changing: Mutex<()>,
+    /// When a manual clock next owes the stages a tick.
+    next_tick: AtomicU64,
+}
+
+impl Node {
+    pub(crate) fn new(
+        clock: Clock,
+        engine: Engine,
+        driver: Option<Driver>,
+        ticket_keys: TicketKeys,
+    ) -> Self {
+        Self {
+            ticket_keys,
+            meters: Meters::new(&clock),
+            clock,
+            engine,
+            driver,
+            logs: MemoryLogs::default(),
+            active: ArcSwap::default(),
+            version: AtomicU32::new(0),
+            locals: ThreadLocal::new(),
+            changing: Mutex::default(),
+            next_tick: AtomicU64::new(0),
+        }
+    }
+
+    /// The time. Reading a manual clock also does what the housekeeper would, so that replays are the
+    /// same on every run.
+    #[inline(always)]
+    pub(crate) fn now(&self) -> Now {
+        let now = self.clock.now();
+        if self.clock.is_manual() {
+            self.follow_manual_clock(now.wall);
+        }
+        now
+    }
+
+    #[inline(never)]
+    fn follow_manual_clock(&self, now: Timestamp) {
+        let next = Timestamp(self.next_tick.load(Relaxed));
+        if now >= next || next.since(now) > CLOCK_STEP_MIN + TICK {
+            let last = Timestamp(self.next_tick.swap((now + TICK).0 - now.0 % TICK.0, Relaxed));
+            if last.since(now) > CLOCK_STEP_MIN + TICK {
+                self.engine.memory().follow_clock_back(last - TICK, last.since(now + TICK), || ());
+            }
+            self.engine.tick_stages(now);
+        }
+    }
+
+    /// The rules in force.
+    pub(crate) fn policy(&self) -> Arc<Policy> {
+        Arc::clone(&self.active.load().policy)
+    }
+
+    /// The rules in force and the counters, as this thread holds them.
+    #[inline(always)]
+    pub(crate) fn local(&self) -> Ref<'_, Local> {
+        if let Some(local) = self.locals.get() {
+            let local = local.borrow();
+            if local.active.version == self.version.load(Acquire) {
+                return local;
+            }
+        }
+        self.refresh()
+    }
+
+    #[cold]
+    fn refresh(&self) -> Ref<'_, Local> {
+        let fresh = || {
+            let active = Active::clone(&self.active.load());
+            Local { counters: self.meters.for_thread(&active.meters), active }
+        };
+        let cell = self.locals.get_or(|| RefCell::new(fresh()));
+        // A check made from inside another finishes on the same rules as that one.
+        if let Ok(mut local) = cell.try_borrow_mut()
+            && local.active.version != self.version.load(Acquire)
+        {
+            *local = fresh();
+        }
+        cell.borrow()
+    }
+
+    fn change(&self, change: impl FnOnce(&Active) -> Active) {
+        let _changing = self.changing.lock();
+        let current = self.active.load_full();
+        let version = current.version.wrapping_add(1);
+        self.active.store(Arc::new(Active { version, ..change(&current) }));
+        self.version.store(version, Release);
+    }
+
+    fn change_policy(&self, change: impl FnOnce(&Policy) -> Policy) {
+        self.change(|active| Active { policy: Arc::new(change(&active.policy)), ..active.clone() });
+    }
+
+    fn install(&self, rules: Arc<Rules>) {
+        self.change(|active| Active {
+            meters: self.meters.install(&rules),
+            policy: Arc::new(self.engine.compile(&active.policy, rules)),
+            version: active.version,
+        });
+    }
+
+    /// Takes a request through the engine, and counts it.
+    #[inline(always)]
+    pub(crate) fn decide<'a, D: Deliver>(
+        self: &Arc<Self>,
+        local: &Local,
+        request: impl Request<'a>,
+        now: Now,
+        deliver: D,
+    ) -> Pending<D::Output> {
+        let policy = &local.active.policy;
+        let mut deliver = Some(deliver);
+        let begun = self.engine.begin(
+            policy,
+            request,
+            now,
+            #[inline(always)]
+            |decided| {
+                local.counters.record(&decided);
+                deliver.take().expect("it is taken once").deliver(self, policy, decided)
+            },
+        );
+        match begun {
+            Begun::Done(output) => Pending::Ready(output),
+            Begun::Waiting(waiting) => {
+                self.wait(&local.active, *waiting, deliver.expect("it was not taken"))
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn wait<D: Deliver>(
+        self: &Arc<Self>,
+        active: &Active,
+        waiting: Waiting,
+        deliver: D,
+    ) -> Pending<D::Output> {
+        let (node, active, (sender, receiver)) =
+            (Arc::clone(self), active.clone(), oneshot::channel());
+        self.engine.enqueue(waiting, move |decided| {
+            let local = node.local();
+            if local.active.version == active.version {
+                local.counters.record(&decided);
+            } else {
+                node.meters.for_thread(&active.meters).record(&decided);
+            }
+            drop(local);
+            _ = sender.send(Parcel::<D>(Some(deliver.deliver(&node, &active.policy, decided))));
+        });
+        let open =
+            |parcel: Result<Parcel<D>, _>| parcel.ok().and_then(|mut parcel| parcel.0.take());
+        Pending::Later(Box::pin(receiver.map(move |parcel| open(parcel).expect(ALWAYS_ANSWERED))))
+    }
+
+    /// The answer to a request that no rule's meter counts: `begin` passes `read` to the engine.
+    pub(crate) fn direct<T: Send + 'static>(
+        &self,
+        read: fn(Decided<'_>) -> T,
+        begin: impl FnOnce(&Arc<Policy>, Now, fn(Decided<'_>) -> T) -> Begun<T>,
+    ) -> Pending<T> {
+        match begin(&self.local().active.policy, self.now(), read) {
+            Begun::Done(output) => Pending::Ready(output),
+            Begun::Waiting(waiting) => {
+                let (sender, receiver) = oneshot::channel();
+                self.engine.enqueue(*waiting, move |decided| _ = sender.send(read(decided)));
+                Pending::Later(Box::pin(receiver.map(|output| output.expect(ALWAYS_ANSWERED))))
+            }
+        }
+    }
+
+    /// Does what is due every [`TICK`].
+    pub(crate) fn tick(&self) {
+        self.clock.correct(|now, step, set_back| {
+            self.engine.memory().follow_clock_back(now, step, set_back)
+        });
+        let now = self.clock.now();
+        self.meters.tick(&self.engine, self, now.wall);
+        self.engine.tick(&self.policy(), now);
+        if !self.clock.is_manual() {
+            self.engine.tick_stages(now.wall);
+        }
+    }
+}
+
+impl HasStore for Node {
+    fn store_status(&self) -> Option<StoreStatus> {
+        self.driver.as_ref().map(Driver::status)
+    }
+}
+
+const ALWAYS_ANSWERED: &str = "the driver answers every check, even as it stops";

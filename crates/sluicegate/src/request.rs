@@ -1,0 +1,52 @@
+//! A request with more to it than attributes.
+
+use sluicegate_core::engine::{Attribute, Matching};
+use sluicegate_core::stage::Terms;
+
+/// A request for [`Limiter::ask`](crate::Limiter::ask).
+///
+/// ```
+/// use sluicegate::{Limiter, Request, Rules};
+///
+/// let limiter = Limiter::new(Rules::parse("rules: [{name: amount, per: [card], limit: 500/day}]")?);
+/// let payment = Request::new(&[("card", "c-1")]).cost(300);
+/// assert_eq!(limiter.ask(payment).wait().remaining(), Some(200));
+/// # Ok::<(), sluicegate::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct Request<'a, N, V> {
+    attributes: &'a [(N, V)],
+    terms: Terms,
+}
+
+impl<'a, N: AsRef<[u8]>, V: AsRef<[u8]>> Request<'a, N, V> {
+    /// A request of cost 1, with pairs of name and value as text or bytes.
+    #[inline(always)]
+    pub fn new(attributes: &'a [(N, V)]) -> Self {
+        Self { attributes, terms: Terms::take(1) }
+    }
+
+    /// Gives it another cost. Cost 0 charges nothing, and is allowed exactly when cost 1 would be.
+    #[inline(always)]
+    pub fn cost(mut self, cost: u64) -> Self {
+        self.terms.cost = cost;
+        self
+    }
+
+    /// For a caller that cannot end a ticket: concurrency limits and breakers are passed over, and the
+    /// metrics count that.
+    #[inline(always)]
+    pub fn without_ticket(mut self) -> Self {
+        self.terms.ends_tickets = false;
+        self
+    }
+
+    #[inline(always)]
+    pub(crate) fn matching(
+        &self,
+    ) -> Matching<impl Iterator<Item = Attribute<'a>> + Clone + use<'a, N, V>> {
+        let bytes = self.attributes.iter().map(|(name, value)| (name.as_ref(), value.as_ref()));
+        Matching(bytes, self.terms)
+    }
+}

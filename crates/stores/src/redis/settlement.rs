@@ -1,0 +1,262 @@
+//! One request on its way to being settled, in as many parts as its slots make it.
+//!
+//! A request in one slot is one atomic part. Otherwise the part with the tightest limit per key goes first,
+//! while the others only peek; they take once everything has fitted; and if a race denies one of them
+//! after all, what was taken is handed back before the reply. So a caller who is over that limit
+//! never touches a bucket that others share.
+//!
+//! Every queue books the turn at which the request really goes. If a later part holds the request back
+//! for longer than its peek said, the turns that were booked before it are moved.
+
+use sluicegate_core::algorithm::Usage;
+use sluicegate_core::store::{BucketCharge, Failure, FailureKind, ONCE, Verdicts};
+use sluicegate_core::{Charge, Fit, Key, Micros, Op, Quota, Verdict};
+use smallvec::SmallVec;
+
+use super::keys::{Bucket, Keys};
+use super::script::{Line, is_early, longest_wait};
+
+/// What to do to the line at a position in its request.
+type Step = (usize, Op);
+type Steps = SmallVec<[Step; 2]>;
+
+/// Steps of one request that the script settles all or nothing.
+pub(super) struct Part {
+    /// The request's position in its batch.
+    pub(super) request: usize,
+    pub(super) slot: u16,
+    /// Whether it names one key, and needs a call that names no other.
+    pub(super) is_alone: bool,
+    steps: Steps,
+}
+
+pub(super) struct Settlement<'a> {
+    request: usize,
+    lines: &'a [BucketCharge],
+    keys: &'a Keys,
+    /// Whether its lines are parted by slot.
+    pub(super) is_cluster: bool,
+    buckets: SmallVec<[Bucket; 2]>,
+    verdicts: Verdicts,
+    /// The parts that have not been answered.
+    awaited: usize,
+    /// What is only done once the other parts have admitted the request.
+    deferred: Steps,
+    /// What would hand back the takes so far.
+    undo: Steps,
+    is_denied: bool,
+    /// Whether the answer is known, and the parts that are out only correct the buckets.
+    is_undoing: bool,
+    /// Whether the store has been changed, even if that was then undone.
+    has_changed: bool,
+    failure: Option<Failure>,
+}
+
+impl<'a> Settlement<'a> {
+    /// Adds the first parts to `due`.
+    pub(super) fn start(
+        request: usize,
+        lines: &'a [BucketCharge],
+        keys: &'a Keys,
+        is_cluster: bool,
+        due: &mut Vec<Part>,
+    ) -> Self {
+        let mut this = Self {
+            request,
+            lines,
+            keys,
+            is_cluster,
+            buckets: keys.buckets(lines),
+            verdicts: lines.iter().map(|_| Verdict::of(Fit::NOW)).collect(),
+            awaited: 0,
+            deferred: Steps::new(),
+            undo: Steps::new(),
+            is_denied: false,
+            is_undoing: false,
+            has_changed: false,
+            failure: None,
+        };
+        let mut steps: Steps = lines.iter().map(|line| line.charge.op).enumerate().collect();
+        if (1..lines.len()).any(|line| this.slot(line) != this.slot(0)) {
+            let tightness = |&line: &usize| {
+                let BucketCharge { charge, key, .. } = &lines[line];
+                (!charge.can_deny(), *key == Key::SHARED, charge.quota.limit().unwrap_or(u64::MAX))
+            };
+            let first = (0..lines.len()).min_by_key(tightness).map(|line| this.slot(line));
+            steps.retain(|(line, op)| {
+                let is_backdated = matches!(op, Op::Backdate { .. });
+                if !(op.takes() || is_backdated) || Some(this.slot(*line)) == first {
+                    return true;
+                }
+                this.deferred.push((*line, std::mem::replace(op, Op::Peek)));
+                !is_backdated
+            });
+        }
+        this.send(steps, false, due);
+        this
+    }
+
+    fn slot(&self, line: usize) -> u16 {
+        if self.is_cluster { self.buckets[line].slot() } else { 0 }
+    }
+
+    /// Adds a part for each slot, or for each bucket if `is_alone`.
+    fn send(&mut self, mut steps: Steps, is_alone: bool, due: &mut Vec<Part>) {
+        let place = |&(line, _): &Step| (self.slot(line), is_alone.then(|| self.buckets[line]));
+        steps.sort_by_key(place);
+        let before = due.len();
+        due.extend(steps.chunk_by(|a, b| place(a) == place(b)).map(|steps| Part {
+            request: self.request,
+            slot: place(&steps[0]).0,
+            is_alone,
+            steps: steps.into(),
+        }));
+        self.awaited += due.len() - before;
+    }
+
+    pub(super) fn lines(&self, part: &Part) -> impl ExactSizeIterator<Item = Line> {
+        part.steps.iter().map(|&(index, op)| {
+            let (line, bucket) = (&self.lines[index], self.buckets[index]);
+            let is_debt =
+                matches!(line.charge.quota, Quota::TokenBucket(_) | Quota::LeakyBucket(_));
+            let may_inherit = is_debt && !part.is_alone;
+            Line {
+                bucket,
+                parent: may_inherit.then(|| Bucket::parent_of(line, &self.keys.secret)).flatten(),
+                charge: Charge { op, ..line.charge },
+                is_unbounded: line.key != Key::SHARED && line.bucket.as_str() != ONCE,
+            }
+        })
+    }
+
+    /// Sends a part that did not run again, a bucket at a time.
+    pub(super) fn split(&mut self, part: Part, due: &mut Vec<Part>) {
+        self.awaited -= 1;
+        self.send(part.steps, true, due);
+    }
+
+    /// Takes a part's verdicts.
+    pub(super) fn record(&mut self, part: &Part, verdicts: &[Verdict]) {
+        self.awaited -= 1;
+        let answers = || part.steps.iter().zip(verdicts);
+        if self.is_undoing {
+            return answers()
+                .for_each(|(&(line, _), undone)| self.verdicts[line].level = undone.level);
+        }
+        let is_admitted =
+            !answers().any(|(&(line, _), verdict)| self.lines[line].charge.denies(verdict.fit));
+        self.is_denied |= !is_admitted;
+        for (&(line, op), &verdict) in answers() {
+            self.verdicts[line] = verdict;
+            let has_taken = op.takes() && is_admitted && verdict.fit.fits();
+            self.has_changed |= has_taken || !op.is_admission();
+            match op {
+                _ if !has_taken => {}
+                Op::Hold(id) => self.undo.push((line, Op::Release { id, at: verdict.at })),
+                _ => self.undo.push((line, Op::Undo { at: verdict.at })),
+            }
+        }
+    }
+
+    /// Notes that a part has no answer. Failing to hand back leaves the bucket stricter, and no more.
+    pub(super) fn fail(&mut self, failure: &Failure) {
+        self.awaited -= 1;
+        if !self.is_undoing {
+            self.has_changed |= failure.kind == FailureKind::Unknown;
+            self.failure = Some(failure.clone());
+        }
+    }
+
+    /// Once every part is answered, adds the next ones to `due` or gives the request's answer.
+    pub(super) fn advance(&mut self, due: &mut Vec<Part>) -> Option<Result<Verdicts, Failure>> {
+        if self.awaited > 0 {
+            return None;
+        }
+        if !self.is_undoing && self.lines.len() > 1 {
+            let fits = self.lines.iter().zip(&self.verdicts);
+            let after = longest_wait(fits.map(|(line, verdict)| (&line.charge, verdict.fit)));
+            let early = if self.is_denied { Steps::new() } else { self.join_queues(after) };
+            let mut deferred = std::mem::take(&mut self.deferred);
+            self.is_undoing = self.is_denied || self.failure.is_some() || deferred.is_empty();
+            let mut undo = self.undo.clone();
+            if self.is_denied || self.failure.is_some() {
+                self.send(undo, false, due);
+            } else if deferred.is_empty() {
+                undo.retain(|(line, _)| early.iter().any(|(other, _)| other == line));
+                self.send(undo, false, due);
+                self.send(early, false, due);
+            } else {
+                for step in &mut deferred {
+                    *step = early.iter().copied().find(|it| it.0 == step.0).unwrap_or(*step);
+                }
+                self.send(deferred, false, due);
+            }
+            if self.awaited > 0 {
+                return None;
+            }
+        }
+        Some(match self.failure.take() {
+            Some(failure) if self.has_changed => Err(Failure::unknown(failure.cause)),
+            Some(failure) => Err(failure),
+            None => Ok(std::mem::take(&mut self.verdicts)),
+        })
+    }
+
+    /// The steps that book a turn `after` from now in each queue whose own comes sooner. A queue that
+    /// would not wait so long denies the request.
+    fn join_queues(&mut self, after: Micros) -> Steps {
+        let mut early = Steps::new();
+        for (index, (line, verdict)) in self.lines.iter().zip(&mut self.verdicts).enumerate() {
+            if is_early(&line.charge, verdict.fit, after) {
+                let charge = Charge { op: Op::Queue { after }, ..line.charge };
+                let fit = Usage::default().assess(&charge, verdict.at);
+                self.is_denied |= charge.denies(fit);
+                if !fit.fits() {
+                    verdict.fit = fit;
+                }
+                early.push((index, charge.op));
+            }
+        }
+        early
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sluicegate_core::{LeakyBucket, Rate};
+    use sluicegate_testkit::redis::{Form, Redis};
+
+    use super::*;
+    use crate::testing::{Node, charge, request};
+
+    #[test]
+    #[ignore = "needs redis-server"]
+    fn queues_in_several_slots_book_the_turn_at_which_the_request_goes() {
+        let redis = Redis::start(Form::Cluster);
+        let node = Node::open(redis.url().as_str());
+        let hours = |hours: u64| Micros::from_secs(hours * 3600);
+        let queue = |name, key, every| {
+            let mut line = charge(name, key, 1);
+            let rate = Rate::new(1, hours(every)).unwrap();
+            line.charge.quota = Quota::LeakyBucket(LeakyBucket { rate, max_wait: hours(25) });
+            line
+        };
+        let (bank, a, b) =
+            (queue("bank", "all", 1), queue("user", "a", 10), queue("user", "b", 10));
+        let slot = |line| Bucket::of(line, &Default::default()).slot();
+        assert!(slot(&bank) != slot(&a) && slot(&bank) != slot(&b));
+        let waits = |batch: &[_]| -> Vec<_> {
+            let wait = |verdicts: Verdicts| match verdicts[0].fit.max(verdicts[1].fit) {
+                Fit::After(wait) => Some((wait.0 + hours(1).0 / 2) / hours(1).0),
+                _ => None,
+            };
+            node.apply(batch).into_iter().map(|answer| wait(answer.unwrap())).collect()
+        };
+        // In one batch each request's peek at the bank sees none of the others.
+        let first = [request([&bank, &a]), request([&bank, &a])];
+        assert_eq!(waits(&first), [Some(0), Some(10)]);
+        assert_eq!(waits(&[request([&bank, &b])]), [Some(11)]);
+        assert_eq!(waits(&[request([&bank, &b])]), [Some(21)]);
+        assert_eq!(waits(&[request([&bank, &b])]), [None]);
+    }
+}
