@@ -248,6 +248,14 @@ fn a_file_means_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn json_may_spell_a_character_as_a_surrogate_pair() {
+    let json = r#"{"rules": [{"name": "\u8336\ud83c\uDF75 \\ud83c\\udf75", "limit": "1/s"}]}"#;
+    assert_eq!(Rules::parse(json).unwrap().list()[0].name, r"茶🍵 \ud83c\udf75");
+    let yaml = r"rules: [{ name: '\ud83c\udf75', limit: 1/s }]";
+    assert_eq!(Rules::parse(yaml).unwrap().list()[0].name, r"\ud83c\udf75");
+}
+
+#[test]
 fn attributes_say_where_they_come_from() {
     let rules = Rules::parse(FILE).unwrap();
     let merchant = ("merchant".to_owned(), Source::Header("X-Merchant-Id".to_owned()));

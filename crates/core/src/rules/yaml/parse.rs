@@ -1,5 +1,6 @@
 //! Builds the tree from the YAML parser's events, within bounds.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput};
@@ -35,7 +36,7 @@ pub fn parse_all(text: &str) -> Result<Vec<Node>, RulesError> {
         let place = Place { line: before.split('\n').count(), column: 1 };
         return Err(place.error("the text holds a NUL byte; save it as UTF-8"));
     }
-    let text = text.trim_start_matches('\u{feff}');
+    let text = &*join_surrogates(text.trim_start_matches('\u{feff}'));
     let events = Parser::new_from_str(text);
     let mut tree =
         Tree { text, events, anchors: HashMap::new(), size: Size::default(), deepest: 0 };
@@ -49,6 +50,30 @@ pub fn parse_all(text: &str) -> Result<Vec<Node>, RulesError> {
             }
         }
     }
+}
+
+/// JSON may spell an emoji as two `\u` escapes, which the YAML parser refuses. In a JSON document,
+/// each such pair becomes its character.
+fn join_surrogates(text: &str) -> Cow<'_, str> {
+    const PAIR_BYTES: usize = r"\ud83c\udf75".len();
+    if !text.contains(r"\u") || serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() {
+        return text.into();
+    }
+    let (mut joined, mut rest) = (String::new(), text);
+    while let Some(at) = rest.find('\\') {
+        let pair = rest.get(at..at + PAIR_BYTES);
+        let character = pair.and_then(|pair| serde_json::from_str(&format!("\"{pair}\"")).ok());
+        if let Some(character) = character.filter(|character: &char| character.len_utf16() == 2) {
+            joined.push_str(&rest[..at]);
+            joined.push(character);
+            rest = &rest[at + PAIR_BYTES..];
+        } else {
+            // In valid JSON a backslash is followed by one ASCII byte, which may be another.
+            joined.push_str(&rest[..at + 2]);
+            rest = &rest[at + 2..];
+        }
+    }
+    (joined + rest).into()
 }
 
 #[derive(Clone, Copy, Default)]
