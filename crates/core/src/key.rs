@@ -5,8 +5,6 @@ use std::fmt;
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
-use crate::text::Printable;
-
 /// Starts every key that is not one plain value. No UTF-8 text holds this byte.
 const MARK: u8 = 0xFF;
 const JOINED: u8 = 0;
@@ -128,25 +126,6 @@ fn split_value(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
             rest.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)
         }
         (&length, rest) => rest.split_at_checked(length.into()),
-    }
-}
-
-/// The values for people to read, with control characters escaped so that they stay text.
-impl fmt::Display for Key<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.contents() {
-            Contents::Shared => f.write_str("(all)"),
-            Contents::Missing => f.write_str("(missing)"),
-            Contents::Digest => {
-                f.write_str("sha256:")?;
-                self.as_bytes().iter().skip(2).take(8).try_for_each(|byte| write!(f, "{byte:02x}"))
-            }
-            Contents::Values(values) => {
-                let shown: Vec<_> =
-                    values.iter().map(|value| Printable(value).to_string()).collect();
-                f.write_str(&shown.join(", "))
-            }
-        }
     }
 }
 

@@ -135,26 +135,6 @@ impl Rules {
         Ok(self.selected(index, selector, &request, now))
     }
 
-    /// As [`try_select_one`](Self::try_select_one), with [`Key::MISSING`] in place of an error.
-    #[inline]
-    pub fn select_one<'r, 'v>(
-        &'r self,
-        index: usize,
-        value: &'v [u8],
-        now: Timestamp,
-    ) -> Selected<'r, 'v> {
-        self.try_select_one(index, value, now)
-            .unwrap_or_else(|_| self.select_rule(index, std::iter::empty(), now))
-    }
-
-    /// The quota of the rule at `index`, if for now every key has it and a key is one value as it
-    /// stands.
-    pub fn uniform_quota(&self, index: usize) -> Option<&Quota> {
-        let selector = &self.selectors.items()[index];
-        (selector.shortcut == Shortcut::ValueIsKey && !selector.singles_out_keys())
-            .then_some(&selector.own.quota)
-    }
-
     /// Every name that the rule at `index` keeps usage under, its own first, each with a quota that
     /// reaches that usage. A key is reset in all of them.
     ///

@@ -102,7 +102,7 @@ mod tests {
         }
         assert_eq!(sketch.entries().len(), SLOTS);
         let top = sketch.take_heaviest(2);
-        assert_eq!((top[0].key.to_string(), top[0].weight.requests), ("0".into(), 5000));
+        assert_eq!((top[0].key.as_bytes(), top[0].weight.requests), (&b"0"[..], 5000));
         assert_eq!(top[1].weight.requests, 1);
     }
 
