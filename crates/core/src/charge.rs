@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::record::RecordOp;
 use crate::{Micros, Quota, Timestamp};
 
 /// Whether a rule may deny requests.
@@ -76,6 +77,19 @@ pub enum Op {
     },
     /// Forget all usage.
     Reset,
+    /// As `Undo`, but only if the request is admitted. A date ahead of the clock says that none of a
+    /// token bucket's tokens can have refilled.
+    Return {
+        /// The date of the charge.
+        at: Timestamp,
+    },
+    /// As `Reset`, but only if the request is admitted.
+    Clear,
+    /// For [`Quota::Record`].
+    Record(RecordOp),
+    /// Give back a page of the [totals](crate::record::Totals) under this bucket's name, from where the
+    /// payload says. It is its request's only charge, and does not fit if the payload is no such place.
+    List,
 }
 
 /// What a node has made of its last loan, and how long it wants the next. A first lease has only `ttl`.
@@ -110,12 +124,40 @@ impl Op {
     #[inline]
     pub fn takes(self) -> bool {
         matches!(self, Self::Take | Self::Queue { .. } | Self::Hold(_) | Self::Borrow { .. })
+            || matches!(self, Self::Record(RecordOp::Claim(_) | RecordOp::Reserve(_)))
+    }
+
+    /// What asks the same as one that [takes](Self::takes), and uses nothing.
+    #[inline]
+    pub fn peeking(self) -> Self {
+        match self {
+            Self::Record(RecordOp::Claim(it) | RecordOp::Reserve(it)) => {
+                Self::Record(RecordOp::Recall(it))
+            }
+            _ => Self::Peek,
+        }
+    }
+
+    /// Whether a store may be sent it twice.
+    pub(crate) fn is_repeatable(self) -> bool {
+        matches!(self, Self::Release { .. } | Self::Record(RecordOp::Write(_)))
+    }
+
+    /// Whether it corrects what was used if, and only if, the request is admitted.
+    #[inline]
+    pub fn follows_admission(self) -> bool {
+        matches!(self, Self::Backdate { .. } | Self::Return { .. } | Self::Clear)
     }
 
     /// Whether it asks for the request to be let through, as opposed to correcting what was used.
     #[inline]
     pub fn is_admission(self) -> bool {
-        self.takes() || matches!(self, Self::Peek)
+        self.takes()
+            || matches!(
+                self,
+                Self::Peek
+                    | Self::Record(RecordOp::Recall(_) | RecordOp::Settle | RecordOp::Withdraw(_))
+            )
     }
 }
 

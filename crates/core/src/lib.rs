@@ -20,6 +20,7 @@ mod policy;
 pub mod protect;
 mod quota;
 mod rate;
+pub mod record;
 pub mod rules;
 mod secret;
 mod shares;

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::record::{Payload, from_payload};
 use crate::rules::{OnFailure, Scope};
-use crate::{Charge, Fit, Key, Micros, Op, Quota, RuleName, Verdict};
+use crate::{Charge, Fit, Key, Level, Micros, Op, Quota, RuleName, TOKENS_MAX, Timestamp, Verdict};
 
 /// A bucket's identity in one process: a secretly seeded hash, so that clients cannot aim at a slot.
 pub type BucketId = u128;
@@ -96,6 +97,25 @@ pub enum BreakerToken {
     Refused,
 }
 
+/// What an operation is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// A limit.
+    Plain,
+    /// A limit on errors, charged until the request is known to have gone well.
+    Attempt,
+    /// The errors that lead to a lock.
+    Errors,
+    /// A key's lock.
+    Lock,
+    /// A key's total for a period.
+    Total,
+    /// The record of the request's id.
+    Id,
+    /// Lets a ticket end once.
+    Marker,
+}
+
 /// One bucket's part in a request: what is charged to it and, once it is placed, what came of that.
 #[derive(Clone, Debug)]
 pub struct BucketOp<'a> {
@@ -133,6 +153,10 @@ pub struct BucketOp<'a> {
     pub(crate) token: Option<BreakerToken>,
     /// For how long a stage refuses the request, for the reason in `cause`; zero if none does.
     pub(crate) refusal: Micros,
+    pub(crate) role: Role,
+    /// What it brings to a record or a total. Once it is placed, what a record or a list gave back, or for
+    /// a rule's own operation its [`total`](Self::total).
+    pub(crate) payload: Option<Payload>,
 }
 
 impl<'a> BucketOp<'a> {
@@ -158,6 +182,8 @@ impl<'a> BucketOp<'a> {
             needs_store: false,
             token: None,
             refusal: Micros::ZERO,
+            role: Role::Plain,
+            payload: None,
         }
     }
 
@@ -192,7 +218,7 @@ impl<'a> BucketOp<'a> {
     /// Keeps the operation from using anything. It still gets a verdict.
     pub(crate) fn only_peek(&mut self) {
         if self.charge.op.takes() {
-            self.charge.op = Op::Peek;
+            self.charge.op = self.charge.op.peeking();
         }
     }
 
@@ -238,17 +264,33 @@ impl<'a> BucketOp<'a> {
         self.place == Place::Outage
     }
 
+    /// What a record or a list has given back.
+    pub(crate) fn payload(&self) -> Option<&[u8]> {
+        self.payload.as_deref()
+    }
+
+    /// Under a rule with `usage`, the key's total for the period, if the store has said.
+    pub fn total(&self) -> Option<u64> {
+        from_payload(self.payload().filter(|_| !self.gives_payload())?)
+    }
+
+    /// For an operation that ends a ticket: whether it found the ticket open, if it can tell.
+    pub fn found_open(&self) -> Option<bool> {
+        let can_tell = matches!(self.charge.op, Op::Release { .. }) || self.role == Role::Marker;
+        (can_tell && !self.is_degraded()).then_some(self.verdict.fit.fits())
+    }
+
+    /// Whether placing it replaces its payload with an answer.
+    pub(crate) fn gives_payload(&self) -> bool {
+        matches!(self.charge.quota, Quota::Record(_)) || self.charge.op == Op::List
+    }
+
     /// The charge that takes back what it took `age` ago.
     pub(crate) fn reversal(&self, age: Micros) -> Charge {
         let Verdict { at, level, .. } = self.verdict;
         let op = match (self.charge.op, self.charge.quota) {
             (Op::Hold(id), _) => Op::Release { id, at },
-            // While older debt was refilling these tokens were not, so all of them can go back.
-            (_, Quota::TokenBucket(bucket))
-                if level.reset >= age + bucket.rate.time_for(self.charge.tokens) =>
-            {
-                Op::Refund
-            }
+            _ if is_unrefilled(&self.charge, level, age) => Op::Refund,
             _ => Op::Undo { at },
         };
         Charge { op, ..self.charge }
@@ -275,6 +317,8 @@ impl<'a> BucketOp<'a> {
             needs_store,
             token,
             refusal,
+            role,
+            ref payload,
         } = *self;
         let key = Key::from_bytes(key.as_bytes()).into_owned();
         BucketOp {
@@ -296,8 +340,22 @@ impl<'a> BucketOp<'a> {
             needs_store,
             token,
             refusal,
+            role,
+            payload: payload.clone(),
         }
     }
+}
+
+/// Whether a token bucket that a charge left at `level` has refilled none of it in `age`, because it was
+/// refilling older debt.
+fn is_unrefilled(charge: &Charge, level: Level, age: Micros) -> bool {
+    matches!(charge.quota, Quota::TokenBucket(bucket) if level.reset >= age + bucket.rate.time_for(charge.tokens))
+}
+
+/// What hands back, if its request is admitted, a charge that was dated `at` and left `level`, `age` ago.
+pub(crate) fn hand_back(charge: Charge, at: Timestamp, level: Level, age: Micros) -> Charge {
+    let at = if is_unrefilled(&charge, level, age) { Timestamp(TOKENS_MAX) } else { at };
+    Charge { op: Op::Return { at }, ..charge }
 }
 
 /// How long an admitted request waits: for the latest of its turns.

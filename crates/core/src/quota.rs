@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::record::Tally;
 use crate::{Micros, Rate, Span, TOKENS_MAX};
 
 /// What a bucket allows. A rule has one, and one more for each override.
@@ -26,6 +27,12 @@ pub enum Quota {
     /// The bucket behind `CL.THROTTLE`: when its rate changes it keeps the time at which it will be
     /// full, where a rule's token bucket keeps the tokens used.
     Throttle(TokenBucket),
+    /// Keeps the record of a request id for this long.
+    #[doc(hidden)]
+    Record(Micros),
+    /// Adds up what a key has used in one period.
+    #[doc(hidden)]
+    Tally(Tally),
 }
 
 /// At most `burst + rate × T` tokens in any interval T.
@@ -105,6 +112,8 @@ pub enum Family {
     Holds = 1,
     /// How warm the rule is.
     Warmth = 2,
+    /// [Records and totals](crate::record), which no node shares out or leases.
+    Records = 3,
 }
 
 impl Quota {
@@ -114,6 +123,7 @@ impl Quota {
         match self {
             Self::Concurrency(_) => Family::Holds,
             Self::WarmUp(_) => Family::Warmth,
+            Self::Record(_) | Self::Tally(_) => Family::Records,
             _ => Family::Tokens,
         }
     }
@@ -128,7 +138,7 @@ impl Quota {
     #[inline]
     pub fn limit(&self) -> Option<u64> {
         match *self {
-            Self::Unlimited | Self::WarmUp(_) => None,
+            Self::Unlimited | Self::WarmUp(_) | Self::Record(_) | Self::Tally(_) => None,
             Self::Blocked => Some(0),
             Self::TokenBucket(bucket) | Self::Throttle(bucket) => Some(bucket.burst),
             Self::LeakyBucket(queue) => {
@@ -144,6 +154,7 @@ impl Quota {
     pub fn rate(&self) -> Option<Rate> {
         match *self {
             Self::Unlimited | Self::Blocked | Self::Concurrency(_) => None,
+            Self::Record(_) | Self::Tally(_) => None,
             Self::TokenBucket(TokenBucket { rate, .. })
             | Self::Throttle(TokenBucket { rate, .. })
             | Self::LeakyBucket(LeakyBucket { rate, .. })
@@ -179,7 +190,7 @@ impl Quota {
         };
         let bucket = |q: TokenBucket| TokenBucket { rate: rate(q.rate), burst: size(q.burst) };
         match *self {
-            Self::Unlimited | Self::Blocked => *self,
+            Self::Unlimited | Self::Blocked | Self::Record(_) | Self::Tally(_) => *self,
             _ if numerator == 0 => Self::Blocked,
             Self::TokenBucket(q) => Self::TokenBucket(bucket(q)),
             Self::Throttle(q) => Self::Throttle(bucket(q)),
@@ -200,6 +211,8 @@ impl Quota {
         let period = |period: Micros| (1..=Micros::MAX.0).contains(&period.0);
         match *self {
             Self::Unlimited | Self::Blocked => true,
+            Self::Record(life) => period(life),
+            Self::Tally(q) => size(q.until.0) && q.limit.is_none_or(size),
             Self::TokenBucket(q) | Self::Throttle(q) => size(q.burst),
             Self::LeakyBucket(q) => q.max_wait <= Micros::MAX,
             Self::SlidingWindow(q) => {

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::{Charge, Key, Micros, RuleName, Verdict};
+use crate::record::Payload;
+use crate::{Charge, Key, Micros, Op, Quota, Rate, RuleName, TokenBucket, Verdict};
 
 /// The buckets whose only job is to let a request through once. Each has a random key, and a store
 /// with shards keeps it beside the other buckets of its request.
@@ -24,6 +25,15 @@ pub struct BucketCharge {
     pub key: Key<'static>,
     /// What to do to it.
     pub charge: Charge,
+    /// What a record or a total is to keep.
+    pub payload: Option<Payload>,
+}
+
+impl BucketCharge {
+    /// A charge without a payload.
+    pub fn new(bucket: RuleName, key: Key<'static>, charge: Charge) -> Self {
+        Self { bucket, key, charge, payload: None }
+    }
 }
 
 /// Charges to apply all or nothing, as the memory store would. There is at least one, and every quota
@@ -31,7 +41,32 @@ pub struct BucketCharge {
 pub type StoreRequest = SmallVec<[BucketCharge; 1]>;
 
 /// A verdict for each charge of a request, in order.
-pub type Verdicts = SmallVec<[Verdict; 2]>;
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdicts {
+    list: SmallVec<[Verdict; 2]>,
+    /// What the request's record or list gave back. A request has at most one of those.
+    pub payload: Option<Payload>,
+}
+
+impl std::ops::Deref for Verdicts {
+    type Target = [Verdict];
+
+    fn deref(&self) -> &[Verdict] {
+        &self.list
+    }
+}
+
+impl std::ops::DerefMut for Verdicts {
+    fn deref_mut(&mut self) -> &mut [Verdict] {
+        &mut self.list
+    }
+}
+
+impl FromIterator<Verdict> for Verdicts {
+    fn from_iter<I: IntoIterator<Item = Verdict>>(verdicts: I) -> Self {
+        Self { list: verdicts.into_iter().collect(), payload: None }
+    }
+}
 
 /// A part of a store that fails by itself, such as one primary of a cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -79,6 +114,13 @@ impl Failure {
     pub fn no_answer(within: std::time::Duration) -> Self {
         Self::unknown(format_args!("no answer within {} ms", within.as_millis()))
     }
+}
+
+/// A charge that fits once in `life`, to a bucket that has no other job.
+pub(crate) fn marker(nonce: &[u8], life: Micros) -> BucketCharge {
+    let rate = Rate::new(1, life.min(Micros::MAX)).expect("a marker lives for some time");
+    let charge = Charge::new(Quota::TokenBucket(TokenBucket { rate, burst: 1 }), 1, Op::Take);
+    BucketCharge::new(RuleName::new(ONCE), Key::of(nonce).into_owned(), charge)
 }
 
 /// A key that names one bucket without its values, for the wire and the disk: by its `hash` in the

@@ -32,6 +32,7 @@ struct Notes(ManuallyDrop<Option<Box<Rare>>>);
 struct Rare {
     error: Option<RequestError>,
     would_deny: Vec<RuleName>,
+    is_replayed: bool,
 }
 
 impl Drop for Notes {
@@ -49,8 +50,8 @@ fn would_deny(op: &BucketOp<'_>) -> bool {
 
 impl Notes {
     #[cold]
-    fn of(ops: &[BucketOp<'_>], error: Option<RequestError>) -> Self {
-        let mut rare = Rare { error, ..Rare::default() };
+    fn of(ops: &[BucketOp<'_>], error: Option<RequestError>, is_replayed: bool) -> Self {
+        let mut rare = Rare { error, is_replayed, ..Rare::default() };
         for rule in ops.iter().filter(|op| would_deny(op)).map(BucketOp::rule_name) {
             if !rare.would_deny.contains(&rule) {
                 rare.would_deny.push(rule);
@@ -68,8 +69,9 @@ impl Deliver for ToDecision {
 
     #[inline(always)]
     fn deliver(self, node: &Arc<Node>, _: &Policy, decided: Decided<'_>) -> Decision {
-        let Decided { ruling, ops, receipt, error, .. } = decided;
-        let notes = (error.is_some() || ops.iter().any(would_deny)).then(|| Notes::of(ops, error));
+        let Decided { ruling, ops, receipt, error, is_replayed, .. } = decided;
+        let notes = (error.is_some() || is_replayed || ops.iter().any(would_deny))
+            .then(|| Notes::of(ops, error, is_replayed));
         Decision { ruling, ticket: receipt.map(|receipt| Ticket::new(node, receipt)), notes }
     }
 
@@ -109,6 +111,13 @@ impl Decision {
     #[inline]
     pub fn error(&self) -> Option<&RequestError> {
         self.rare()?.error.as_ref()
+    }
+
+    /// Whether it is the admission of an earlier request with the same [id](crate::Request::id), so that
+    /// nothing was charged. It then has no ticket.
+    #[inline]
+    pub fn is_replayed(&self) -> bool {
+        self.rare().is_some_and(|rare| rare.is_replayed)
     }
 
     /// The rules in shadow mode that would have denied the request.
@@ -211,7 +220,12 @@ impl Decision {
 /// The JSON of the HTTP API, but for `ticket`, which only [`Ticket::detach`] can give as text.
 impl Serialize for Decision {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let optional = [!self.is_allowed(), self.is_degraded(), !self.would_deny().is_empty()];
+        let optional = [
+            !self.is_allowed(),
+            self.is_degraded(),
+            self.is_replayed(),
+            !self.would_deny().is_empty(),
+        ];
         let length = 7 + optional.into_iter().filter(|&is_there| is_there).count();
         let mut fields = serializer.serialize_struct("Decision", length)?;
         fields.serialize_field("allowed", &self.is_allowed())?;
@@ -226,6 +240,9 @@ impl Serialize for Decision {
         fields.serialize_field("wait_ms", &self.wait_ms())?;
         if self.ruling.degraded {
             fields.serialize_field("degraded", &true)?;
+        }
+        if self.is_replayed() {
+            fields.serialize_field("replayed", &true)?;
         }
         if !self.would_deny().is_empty() {
             fields.serialize_field("would_deny", self.would_deny())?;

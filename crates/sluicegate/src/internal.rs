@@ -119,7 +119,7 @@ mod served {
         fn apply(&self, request: StoreRequest) -> Served<Result<Verdicts, Failure>> {
             let read = |decided: Decided<'_>| match decided.ops.iter().any(|op| op.is_degraded()) {
                 true => Err(Failure::unknown("the token server cannot reach its own store")),
-                false => Ok(decided.ops.iter().map(|op| op.verdict).collect()),
+                false => Ok(decided.verdicts()),
             };
             served(self.node.direct(read, |policy, now, read| {
                 self.node.engine.apply(policy, request, now, read)

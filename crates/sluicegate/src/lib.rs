@@ -45,7 +45,9 @@ pub use permit::{Denied, Permit};
 pub use persist::fuzz_usage_file;
 pub use report::{Report, RuleResult};
 pub use request::Request;
-pub use sluicegate_core::engine::{Attribute, Item};
+pub use sluicegate_core::engine::{
+    Attribute, Item, KeyUsage, SettleError, UsageError, UsageNotice, UsagePage,
+};
 pub use sluicegate_core::memory::MemoryStatus;
 pub use sluicegate_core::rules::{RuleBuilder, Rules, RulesError};
 pub use sluicegate_core::stage::{Action, Outcome};

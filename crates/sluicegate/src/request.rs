@@ -18,19 +18,29 @@ use sluicegate_core::stage::Terms;
 pub struct Request<'a, N, V> {
     attributes: &'a [(N, V)],
     terms: Terms,
+    pub(crate) id: Option<&'a [u8]>,
 }
 
 impl<'a, N: AsRef<[u8]>, V: AsRef<[u8]>> Request<'a, N, V> {
     /// A request of cost 1, with pairs of name and value as text or bytes.
     #[inline(always)]
     pub fn new(attributes: &'a [(N, V)]) -> Self {
-        Self { attributes, terms: Terms::take(1) }
+        Self { attributes, terms: Terms::take(1), id: None }
     }
 
     /// Gives it another cost. Cost 0 charges nothing, and is allowed exactly when cost 1 would be.
     #[inline(always)]
     pub fn cost(mut self, cost: u64) -> Self {
         self.terms.cost = cost;
+        self
+    }
+
+    /// Gives it an id of up to 128 bytes. For the [id's lifetime](crate::Builder::id_lifetime) a retry on
+    /// any node [gets the first admission again](crate::Decision::is_replayed) and is not charged, and
+    /// the cost can be [settled](crate::Limiter::settle). An empty id is none.
+    #[inline(always)]
+    pub fn id(mut self, id: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        self.id = Some(id.as_ref()).filter(|id| !id.is_empty());
         self
     }
 

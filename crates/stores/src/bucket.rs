@@ -36,6 +36,14 @@ impl Bucket {
         Self::in_address(&charge.key, 1).or_else(|| Some(Self::named(parent, charge, secret)))
     }
 
+    /// The hash of the totals that have this charge's name and this tag.
+    #[cfg(feature = "redis")]
+    pub(crate) fn totals(charge: &BucketCharge, tag: u8) -> Self {
+        let digest =
+            Sha256::new().chain_update("totals").chain_update(charge.bucket.as_str()).finalize();
+        Self { tag, digest: std::array::from_fn(|at| digest[at]) }
+    }
+
     /// A sealed key whose address is the tag, the bucket's digest, and its parent's if it has one.
     pub(crate) fn seal(charge: &BucketCharge, secret: &FleetSecret) -> Key<'static> {
         let Self { tag, digest } = Self::of(charge, secret);

@@ -81,7 +81,12 @@ impl Node {
 pub(crate) fn charge(name: &str, key: &str, burst: u64) -> BucketCharge {
     let rate = Rate::new(1, Micros::from_secs(86_400)).unwrap();
     let charge = Charge::new(Quota::TokenBucket(TokenBucket { rate, burst }), 1, Op::Take);
-    BucketCharge { bucket: RuleName::new(name), key: Key::of(key.as_bytes()).into_owned(), charge }
+    BucketCharge {
+        bucket: RuleName::new(name),
+        key: Key::of(key.as_bytes()).into_owned(),
+        charge,
+        payload: None,
+    }
 }
 
 pub(crate) fn request<const N: usize>(charges: [&BucketCharge; N]) -> StoreRequest {

@@ -56,6 +56,7 @@ impl Case {
             },
             total: format!("algorithm: {algorithm}, limit: {LIMIT}/s"),
             merchant: format!("algorithm: {algorithm}, limit: 1000/s"),
+            payments: false,
             daily: None,
             faults: Faults::NONE,
             warm_after: WARM_AFTER,

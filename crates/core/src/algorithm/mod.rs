@@ -12,6 +12,7 @@ mod leaky;
 mod loans;
 mod packed;
 mod parts;
+mod records;
 mod sliding;
 mod usage;
 mod warm_up;
@@ -125,7 +126,11 @@ trait Algorithm {
                 }
             }
             Op::Backdate { age } if admitted => self.backdate(state, tokens, age, now),
-            Op::Peek | Op::Backdate { .. } => {}
+            Op::Return { at } if admitted => {
+                self.adjust(state, tokens, Op::Undo { at }, now, &mut verdict);
+            }
+            Op::Clear if admitted => *state = self.unused(now),
+            Op::Peek | Op::Backdate { .. } | Op::Return { .. } | Op::Clear => {}
             Op::Force => verdict.at = self.take(state, tokens, op, now),
             Op::Reset => *state = self.unused(now),
             Op::Lease(_) => {

@@ -6,9 +6,11 @@ use super::bucket::{Debt, Throttle};
 use super::concurrency::Holds;
 use super::fixed::{Count, CountV1};
 use super::loans::{Lending, Lent};
+use super::records::Tallied;
 use super::sliding::Log;
 use super::warm_up::Warmth;
 use super::{Algorithm, Judgement};
+use crate::record::Record;
 use crate::{Charge, Fit, Micros, Op, Quota, TOKENS_MAX, Timestamp, Verdict};
 
 /// What one bucket remembers.
@@ -28,6 +30,8 @@ pub(super) enum State {
     Warmth(Warmth),
     Count(Count),
     Lent(Box<Lent>),
+    Record(Box<Record>),
+    Tallied(Box<Tallied>),
 }
 
 /// Runs `$body` with the charge's algorithm, and the usage as that algorithm's kind of state.
@@ -58,8 +62,12 @@ macro_rules! with_algorithm {
             Quota::SlidingWindow(quota) => run!(quota, Log),
             Quota::Concurrency(quota) => run!(quota, Holds),
             Quota::WarmUp(quota) => run!(quota, Warmth),
-            Quota::Unlimited | Quota::Blocked => {
-                let $fit = if $charge.quota == Quota::Blocked { Fit::Blocked } else { Fit::NOW };
+            Quota::Unlimited | Quota::Blocked | Quota::Record(_) | Quota::Tally(_) => {
+                let $fit = match $charge.quota {
+                    Quota::Blocked => Fit::Blocked,
+                    Quota::Record(_) => $usage.fit_record($charge.op, $now),
+                    _ => Fit::NOW,
+                };
                 $plain
             }
         }
@@ -78,7 +86,8 @@ impl Usage {
         with_algorithm!(self, charge, now, |quota, state| quota.assess(state, tokens, op, now), else |fit| fit)
     }
 
-    /// Carries out a charge that was [assessed](Self::assess) at this same `now`.
+    /// Carries out a charge that was [assessed](Self::assess) at this same `now`. A record or a total
+    /// needs [`apply_with`](Self::apply_with).
     #[inline]
     pub fn apply(&mut self, charge: &Charge, judgement: Judgement, now: Timestamp) -> Verdict {
         let Charge { tokens, op, .. } = *charge;
@@ -139,7 +148,8 @@ impl Usage {
     /// window keeps its dates: it moves to the current window when it is next asked.
     pub fn shift_back(&mut self, step: Micros) {
         match &mut self.0 {
-            State::Unused | State::Count(_) | State::CountV1(_) => {}
+            State::Unused | State::Count(_) | State::CountV1(_) | State::Tallied(_) => {}
+            State::Record(record) => record.expires = record.expires - step,
             State::Debt(debt) => debt.shift_back(step),
             State::Log(log) => {
                 log.latest = log.latest - step;
@@ -157,7 +167,14 @@ impl Usage {
     /// The whole tokens in use, rounded up.
     pub fn used(&self, now: Timestamp) -> u64 {
         match &self.0 {
-            State::Unused | State::Warmth(_) | State::CountV1(_) => 0,
+            State::Unused | State::Warmth(_) | State::CountV1(_) | State::Record(_) => 0,
+            State::Tallied(tallied) => {
+                if now < tallied.until {
+                    tallied.total.used
+                } else {
+                    0
+                }
+            }
             State::Debt(debt) => debt.used(now),
             State::Lent(lent) => lent.debt_at(now).used(now),
             State::Count(count) => count.used(now),
@@ -172,7 +189,8 @@ impl Usage {
             debt.rate.ticks_in(1) > 0 && debt.rate.ticks_for(1) > 0 && debt.full_at >> 120 == 0
         };
         let is_valid = match &self.0 {
-            State::Unused | State::Warmth(_) => true,
+            State::Unused | State::Warmth(_) | State::Record(_) => true,
+            State::Tallied(tallied) => tallied.total.used <= TOKENS_MAX,
             State::CountV1(count) => return Self(State::Count((*count).into())).checked(),
             State::Debt(debt) => is_debt(debt),
             State::Lent(lent) => is_debt(&lent.debt) && lent.on_loan() <= TOKENS_MAX.into(),
@@ -198,6 +216,8 @@ impl Usage {
             State::Log(log) => log.empty_at() <= time,
             State::Holds(holds) => holds.empty_at() <= time,
             State::Warmth(warmth) => warmth.cold_at() <= time,
+            State::Record(record) => record.expires <= time,
+            State::Tallied(tallied) => tallied.until <= time,
         }
     }
 }

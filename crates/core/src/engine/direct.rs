@@ -28,19 +28,39 @@ impl Engine {
             op
         };
         let mut ops: BucketOps<'_> = request.into_iter().map(op).collect();
-        self.run(policy, &mut ops, RequestState::plain(now), done)
+        self.run_named(policy, &mut ops, now, done)
+    }
+
+    /// Places operations that no stage has a say in.
+    pub(super) fn run_named<T>(
+        &self,
+        policy: &Arc<Policy>,
+        ops: &mut [BucketOp<'_>],
+        now: Now,
+        done: impl FnOnce(Decided<'_>) -> T,
+    ) -> Begun<T> {
+        match ops {
+            [list]
+                if list.charge.op == Op::List
+                    && (self.fleet.is_none() || list.scope == Scope::Node) =>
+            {
+                self.memory.list(list, now.wall);
+                Begun::Done(done(Decided::of(ops, None, now.wall)))
+            }
+            _ => self.run(policy, ops, RequestState::plain(now), done),
+        }
     }
 
     pub(super) fn named(
         &self,
-        BucketCharge { bucket, key, charge }: BucketCharge,
+        BucketCharge { bucket, key, charge, payload }: BucketCharge,
     ) -> BucketOp<'static> {
         let family = charge.quota.family();
         let id = match unseal(&key) {
             Some((hash, _)) => hash ^ bucket.salt(family),
             None => self.memory.id(bucket, &key, family),
         };
-        BucketOp::new(bucket, key, id, charge)
+        BucketOp { payload, ..BucketOp::new(bucket, key, id, charge) }
     }
 
     fn of_rule<'a>(
@@ -66,12 +86,33 @@ impl Engine {
         now: Now,
         done: impl FnOnce(Decided<'_>) -> T,
     ) -> Begun<T> {
-        let mut op =
-            self.of_rule(policy, key.bucket, &key.key, Charge::new(*key.quota, 1, Op::Peek));
-        if let Some(stages) = policy.find(op.rule_name()).and_then(|rule| rule.stages.as_ref()) {
-            stages.scale(&mut op.charge);
+        let mut ops = BucketOps::new();
+        ops.push(self.of_rule(policy, key.bucket, &key.key, Charge::new(*key.quota, 1, Op::Peek)));
+        let stages = policy.find(ops[0].rule_name()).and_then(|rule| rule.stages.as_ref());
+        if let Some(stages) = stages {
+            stages.scale(&mut ops[0].charge);
+            stages.add_readings(&mut ops, 0, policy.rules(), now.wall);
         }
-        self.run(policy, &mut [op], RequestState::plain(now), done)
+        ops.iter_mut().for_each(|op| op.needs_store = true);
+        let state = RequestState { is_staged: ops.len() > 1, ..RequestState::plain(now) };
+        self.run(policy, &mut ops, state, done)
+    }
+
+    /// The operations that reset a key's bucket, and lift its lock.
+    fn resets<'a>(&self, policy: &Policy, key: &'a Selected<'_, '_>) -> BucketOps<'a> {
+        let mut resets = BucketOps::new();
+        resets.push(self.of_rule(
+            policy,
+            key.bucket,
+            &key.key,
+            Charge::new(*key.quota, 0, Op::Reset),
+        ));
+        if let Some(stages) =
+            policy.find(resets[0].rule_name()).and_then(|rule| rule.stages.as_ref())
+        {
+            stages.add_resets(&mut resets);
+        }
+        resets
     }
 
     /// Forgets the usage in a key's bucket, here and at the store.
@@ -83,22 +124,22 @@ impl Engine {
         done: impl FnOnce(Decided<'_>) -> T,
     ) -> Begun<T> {
         self.forget(policy, key, now);
-        let reset =
-            self.of_rule(policy, key.bucket, &key.key, Charge::new(*key.quota, 0, Op::Reset));
-        self.run(policy, &mut [reset], RequestState::plain(now), done)
+        self.run(policy, &mut self.resets(policy, key), RequestState::plain(now), done)
     }
 
     /// Drops all that this node holds of a key's bucket: what its stages know, its lease, its shares and,
     /// under `scope: node`, its usage. It never waits, and may be called while matching.
     pub fn forget(&self, policy: &Policy, key: &Selected<'_, '_>, now: Now) {
-        let op = self.of_rule(policy, key.bucket, &key.key, Charge::new(*key.quota, 0, Op::Reset));
-        if let Some(stages) = policy.find(op.rule_name()).and_then(|rule| rule.stages.as_ref()) {
-            stages.forget(&op.key);
-        }
-        match &self.fleet {
-            _ if op.scope == Scope::Node => _ = self.memory.apply(&mut [op], now.wall),
-            Some(fleet) => fleet.forget(&op, now),
-            None => {}
+        for op in self.resets(policy, key) {
+            if let Some(stages) = policy.find(op.rule_name()).and_then(|rule| rule.stages.as_ref())
+            {
+                stages.forget(&op.key);
+            }
+            match &self.fleet {
+                _ if op.scope == Scope::Node => _ = self.memory.apply(&mut [op], now.wall),
+                Some(fleet) => fleet.forget(&op, now),
+                None => {}
+            }
         }
     }
 }

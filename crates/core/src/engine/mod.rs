@@ -10,31 +10,42 @@
 //! the store. [`finish`](Engine::finish) ends a receipt, and [`tick`](Engine::tick) does what is due.
 
 mod direct;
+mod ids;
 mod lending;
 mod receipt;
 mod request;
 mod ruling;
+mod sequel;
+mod settle;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::ids::WithId;
 use self::lending::Lending;
-pub use self::receipt::{Part, Receipt};
+pub use self::receipt::{Attempt, Part, Receipt};
 pub use self::request::{Attribute, Item, List, Matching, OneRule, Request};
 pub use self::ruling::Ruling;
+use self::sequel::Sequel;
+pub use self::settle::{SettleError, Settling};
+pub use self::usage::{KeyUsage, UsageError, UsageNotice, UsagePage};
 #[cfg(doc)]
 use crate::fleet::Dispatcher;
 use crate::fleet::Fleet;
 use crate::membership::Membership;
 use crate::memory::Memory;
-use crate::op::{BucketOp, BucketOps};
+use crate::op::{BucketOp, BucketOps, Role};
 use crate::policy::Policy;
 use crate::rules::Rules;
-use crate::stage::{Context, Protections};
+use crate::stage::{Context, Outcome, Protections};
+use crate::store::Verdicts;
 use crate::{Emergency, Fit, HoldId, Micros, Now, Reason, RequestError, Timestamp};
 
 /// How often [`Engine::tick`] is to be called.
 pub const TICK: Micros = Micros::from_millis(100);
+/// How long a request id is remembered, unless an engine is told otherwise.
+pub const ID_LIFETIME: Micros = Micros::from_secs(600);
 /// The membership's topic for the number of Sentinel clients in each namespace.
 pub const CLIENTS_TOPIC: &str = "clients";
 
@@ -45,6 +56,7 @@ pub struct Engine {
     fleet: Option<Arc<Fleet>>,
     lending: Lending,
     protections: Protections,
+    sequel: Sequel,
 }
 
 /// A request that has been decided.
@@ -59,6 +71,8 @@ pub struct Decided<'a> {
     pub error: Option<RequestError>,
     /// When it began.
     pub began: Timestamp,
+    /// Whether it is the answer to an earlier request with the same id.
+    pub is_replayed: bool,
 }
 
 /// What became of a request at once.
@@ -98,13 +112,28 @@ impl Engine {
         membership: Arc<Membership>,
         fleet: Option<Arc<Fleet>>,
     ) -> Self {
+        let sequel = Sequel {
+            memory: Arc::clone(&memory),
+            fleet: fleet.clone(),
+            node: membership.node().0,
+            id_lifetime: ID_LIFETIME,
+            notices: Arc::default(),
+        };
         Self {
             memory,
             membership,
             fleet,
             lending: Lending::default(),
             protections: Protections::default(),
+            sequel,
         }
+    }
+
+    /// The same engine, remembering request ids for this long.
+    #[must_use]
+    pub fn with_id_lifetime(mut self, lifetime: Micros) -> Self {
+        self.sequel.id_lifetime = lifetime;
+        self
     }
 
     /// The buckets that this process holds.
@@ -148,6 +177,7 @@ impl Engine {
         let mut list = List {
             policy,
             memory: &self.memory,
+            sequel: &self.sequel,
             ops: &mut ops,
             context: Context { now: now.wall, id: None, node: self.membership.node().0 },
             item: 0,
@@ -180,7 +210,7 @@ impl Engine {
             Some(fleet) if fleet.place(policy, ops, state.began) => {}
             Some(_) => return Begun::Waiting(Waiting::new(policy, ops, state)),
         }
-        Begun::Done(done(conclude(policy, ops, state)))
+        Begun::Done(done(conclude(Some(&self.sequel), policy, ops, state)))
     }
 
     /// Hands a waiting request to the dispatcher. `done` is called once, within the store's timeout if
@@ -188,23 +218,27 @@ impl Engine {
     pub fn enqueue(&self, waiting: Waiting, done: impl FnOnce(Decided<'_>) + Send + 'static) {
         let Waiting { ops, policy, state } = waiting;
         let fleet = self.fleet.as_ref().expect("only a fleet makes a request wait");
-        let reply = move |policy: &Policy, ops: &mut [BucketOp<'static>]| {
-            done(conclude(policy, ops, state))
+        let sequel = state.is_staged.then(|| self.sequel.clone());
+        let reply = move |policy: &Arc<Policy>, ops: &mut [BucketOp<'static>]| {
+            done(conclude(sequel.as_ref(), policy, ops, state));
         };
         fleet.enqueue(ops, policy, state.began, Box::new(reply));
     }
 
-    /// Frees a receipt's holds, and gives `done` the releases. Its stages hear of the call from
+    /// Frees a receipt's holds and ends its attempts, and gives `done` those operations. Its stages hear of the call from
     /// [`Receipt::report`].
     #[inline]
     pub fn finish<T>(
         &self,
         policy: &Arc<Policy>,
         receipt: &Receipt,
+        outcome: Outcome,
         now: Now,
         done: impl FnOnce(Decided<'_>) -> T,
     ) -> Begun<T> {
-        self.run(policy, &mut receipt.releases(), RequestState::plain(now), done)
+        let mut ops = receipt.releases();
+        let is_staged = self.end_attempts(policy, receipt, outcome, &mut ops, now);
+        self.run(policy, &mut ops, RequestState { is_staged, ..RequestState::plain(now) }, done)
     }
 
     /// Drops recovered buckets, and keeps up what other nodes have a part in. Call it every [`TICK`].
@@ -265,31 +299,78 @@ fn unruled(
             Ruling { degraded: true, ..Ruling::unruled(fit, Reason::StoreUnavailable) }
         }
     };
-    Decided { ruling, ops: &[], receipt: None, error, began }
+    Decided { ruling, ops: &[], receipt: None, error, began, is_replayed: false }
 }
 
-/// Turns placed operations into a decision.
+/// Turns placed operations into a decision. A request that stages had a say in has a `sequel`.
 #[inline(always)]
-fn conclude<'a>(policy: &Policy, ops: &'a mut [BucketOp<'_>], state: RequestState) -> Decided<'a> {
-    let (ops, receipt) =
-        if state.is_staged { conclude_stages(policy, ops, state) } else { (&*ops, None) };
-    Decided { ruling: Ruling::of(ops.iter()), ops, receipt, error: None, began: state.began.wall }
+fn conclude<'a>(
+    sequel: Option<&Sequel>,
+    policy: &Arc<Policy>,
+    ops: &'a mut [BucketOp<'_>],
+    state: RequestState,
+) -> Decided<'a> {
+    match sequel {
+        Some(sequel) if state.is_staged => conclude_stages(sequel, policy, ops, state),
+        _ => Decided::of(ops, None, state.began.wall),
+    }
+}
+
+impl<'a> Decided<'a> {
+    /// What a store answers, for the charges that [`Engine::apply`] was given.
+    pub fn verdicts(&self) -> Verdicts {
+        let mut verdicts: Verdicts = self.ops.iter().map(|op| op.verdict).collect();
+        let giver = self.ops.iter().find(|op| op.gives_payload());
+        verdicts.payload = giver.and_then(|op| op.payload.clone());
+        verdicts
+    }
+
+    #[inline(always)]
+    fn of(ops: &'a [BucketOp<'a>], receipt: Option<Box<Receipt>>, began: Timestamp) -> Self {
+        Self {
+            ruling: Ruling::of(ops.iter()),
+            ops,
+            receipt,
+            error: None,
+            began,
+            is_replayed: false,
+        }
+    }
 }
 
 #[inline(never)]
-fn conclude_stages<'a, 'k>(
-    policy: &Policy,
-    ops: &'a mut [BucketOp<'k>],
+fn conclude_stages<'a>(
+    sequel: &Sequel,
+    policy: &Arc<Policy>,
+    ops: &'a mut [BucketOp<'_>],
     state: RequestState,
-) -> (&'a [BucketOp<'k>], Option<Box<Receipt>>) {
-    let admitted = !ops.iter().any(BucketOp::denies);
-    let receipt =
-        state.id.filter(|_| admitted).and_then(|id| Receipt::of(ops, id, state.began.wall));
+) -> Decided<'a> {
+    let (admitted, began) = (!ops.iter().any(BucketOp::denies), state.began);
+    let (record, ops) = match ops {
+        [.., last] if last.role == Role::Id => {
+            let (record, ops) = ops.split_last_mut().expect("there is a last");
+            (Some(&*record), ops)
+        }
+        _ => (None, ops),
+    };
+    // Where the store is too far behind, the rules' own operations say so.
+    let known = record
+        .filter(|record| record.denies() && (record.cause == Reason::Limit || ops.is_empty()));
+    if known.is_none() {
+        sequel.follow(policy, ops, admitted, began);
+    }
+    let receipt = state.id.filter(|_| admitted).and_then(|id| Receipt::of(ops, id, began.wall));
+    let admission =
+        record.filter(|_| admitted).map(|record| (record, sequel.admission(policy, ops, true)));
     let ops = ruling::fold(ops);
     for op in ops {
         if let Some(stages) = op.rule.and_then(|rule| policy.list[rule as usize].stages.as_ref()) {
-            stages.after(op, admitted, state.began.wall);
+            stages.after(op, admitted, began.wall);
         }
     }
-    (ops, receipt)
+    let decided = Decided::of(ops, receipt, began.wall);
+    if let Some((record, admission)) = admission {
+        sequel.keep_answer(record, admission, &decided.ruling, began);
+    }
+    known.map_or(decided, |record| ids::answer_again(record, Ruling::of(ops.iter()), began.wall))
 }

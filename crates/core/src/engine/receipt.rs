@@ -4,13 +4,16 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::Engine;
-use crate::op::{BreakerToken, BucketOp, BucketOps, Place};
+use crate::op::{BreakerToken, BucketOp, BucketOps, Place, Role, hand_back};
 use crate::policy::Policy;
 use crate::protect::Call;
-use crate::rules::Scope;
+use crate::rules::{OnFailure, Scope};
 use crate::stage::Outcome;
-use crate::{Charge, Concurrency, HoldId, Key, Micros, Op, Quota, RuleName, Timestamp};
+use crate::store::marker;
+use crate::{Charge, Concurrency, HoldId, Key, Level, Micros, Now, Op, Quota, RuleName, Timestamp};
 
+/// How far the clocks of two nodes are taken to differ at most.
+const CLOCKS_APART_MAX: Micros = Micros::from_secs(300);
 /// A release reads nothing from its quota but the family.
 const HOLDS: Quota = Quota::Concurrency(Concurrency { limit: 0, hold: Micros::SECOND });
 
@@ -21,6 +24,8 @@ pub struct Receipt {
     /// When the request began.
     pub issued_at: Timestamp,
     ops: SmallVec<[BucketOp<'static>; 1]>,
+    /// Whether it was put together from parts, so that there may be copies of it.
+    is_copy: bool,
 }
 
 /// One rule's part of a receipt, in a form that means the same on every node.
@@ -37,6 +42,21 @@ pub struct Part<'a> {
     pub place: Place,
     /// What its breaker said, if a stage wants the outcome.
     pub token: Option<BreakerToken>,
+    /// What it was charged under `count: errors`.
+    pub attempt: Option<Attempt>,
+}
+
+/// A charge that is handed back if its call goes well.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Attempt {
+    quota: Quota,
+    tokens: u64,
+    at: Timestamp,
+    level: Level,
+}
+
+fn attempts(op: &BucketOp<'_>) -> bool {
+    op.role == Role::Attempt && op.has_taken()
 }
 
 fn holds(op: &BucketOp<'_>) -> bool {
@@ -46,8 +66,8 @@ fn holds(op: &BucketOp<'_>) -> bool {
 impl Receipt {
     /// The receipt of an admitted request, if any of its operations needs one.
     pub(super) fn of(ops: &[BucketOp<'_>], id: HoldId, issued_at: Timestamp) -> Option<Box<Self>> {
-        let mut receipt = Box::new(Self { id, issued_at, ops: SmallVec::new() });
-        for op in ops.iter().filter(|op| holds(op) || op.token.is_some()) {
+        let mut receipt = Box::new(Self { id, issued_at, ops: SmallVec::new(), is_copy: false });
+        for op in ops.iter().filter(|op| holds(op) || attempts(op) || op.token.is_some()) {
             receipt.ops.push(op.to_owned());
         }
         (!receipt.ops.is_empty()).then_some(receipt)
@@ -61,6 +81,12 @@ impl Receipt {
             held: holds(op).then_some(op.verdict.at),
             place: op.place,
             token: op.token,
+            attempt: attempts(op).then_some(Attempt {
+                quota: op.charge.quota,
+                tokens: op.charge.tokens,
+                at: op.verdict.at,
+                level: op.verdict.level,
+            }),
         })
     }
 
@@ -113,16 +139,83 @@ impl Engine {
         issued_at: Timestamp,
         parts: impl Iterator<Item = Part<'a>>,
     ) -> Receipt {
-        let op = |Part { bucket, key, held, place, token }: Part<'_>| {
+        let op = |Part { bucket, key, held, place, token, attempt }: Part<'_>| {
             let bucket = RuleName::known(bucket)?;
             let charge =
                 Charge::new(HOLDS, 0, if held.is_some() { Op::Hold(id) } else { Op::Peek });
-            let bucket_id = self.memory.id(bucket, &key, HOLDS.family());
+            let charge = attempt.map_or(charge, |it| Charge::new(it.quota, it.tokens, Op::Take));
+            let bucket_id = self.memory.id(bucket, &key, charge.quota.family());
             let mut op = BucketOp::new(bucket, key.into_owned(), bucket_id, charge);
             (op.verdict.at, op.place, op.token) = (held.unwrap_or_default(), place, token);
+            if let Some(Attempt { at, level, .. }) = attempt {
+                (op.role, op.verdict.at, op.verdict.level) = (Role::Attempt, at, level);
+            }
             op.scope = if place == Place::Memory { Scope::Node } else { Scope::Fleet };
             Some(op)
         };
-        Receipt { id, issued_at, ops: parts.filter_map(op).collect() }
+        Receipt { id, issued_at, ops: parts.filter_map(op).collect(), is_copy: true }
+    }
+
+    /// Adds the operations that end a receipt's attempts, and says whether there are any. One that has
+    /// gone well is handed back. Any other stays charged, and an error counts towards a lock.
+    pub(super) fn end_attempts<'a>(
+        &self,
+        policy: &Policy,
+        receipt: &'a Receipt,
+        outcome: Outcome,
+        ops: &mut BucketOps<'a>,
+        now: Now,
+    ) -> bool {
+        let Some(first) = receipt.ops.iter().find(|op| attempts(op)) else { return false };
+        let (age, hold) = (now.wall.since(receipt.issued_at), receipt.hold(policy));
+        if receipt.is_copy {
+            // The marker outlives the ticket, even by the clock of a node that is behind.
+            let marker = self.named(marker(&receipt.id.0, hold + CLOCKS_APART_MAX));
+            let mut marker =
+                BucketOp { role: Role::Marker, scope: first.scope, needs_store: true, ..marker };
+            marker.on_failure = OnFailure::Allow;
+            if age > hold {
+                marker.charge.quota = Quota::Blocked;
+                ops.push(marker);
+                return true;
+            }
+            ops.push(marker);
+        }
+        for attempt in receipt.ops.iter().filter(|op| attempts(op)) {
+            let Some(index) = policy.index_of(attempt.rule_name()) else { continue };
+            let clears = policy.rules().list()[index].reset_on_success;
+            let back = hand_back(attempt.charge, attempt.verdict.at, attempt.verdict.level, age);
+            let (op, on_errors) = match outcome {
+                Outcome::Ok if clears => (Op::Clear, Some(Op::Clear)),
+                Outcome::Ok => (back.op, None),
+                Outcome::Error => {
+                    (Op::Backdate { age: Micros::ZERO }, Some(Op::Backdate { age: Micros::ZERO }))
+                }
+                Outcome::Abandoned => continue,
+            };
+            let mut own = attempt.secondary(attempt.bucket, Charge { op, ..attempt.charge });
+            (own.rule, own.is_secondary, own.needs_store) = (Some(index as u32), false, true);
+            let has_failed = outcome == Outcome::Error;
+            let fleet = self.fleet.as_ref().filter(|_| attempt.is_degraded());
+            if let Some(fleet) = fleet {
+                fleet.end_attempt_on_outage_share(
+                    policy,
+                    BucketOp { rule: own.rule, ..attempt.clone() },
+                    op,
+                    now,
+                );
+            }
+            // An error has been charged already, and the store has no attempt that was made without it.
+            if has_failed || (fleet.is_some() && !clears) {
+                own.charge.quota = Quota::Unlimited;
+            }
+            let lockout =
+                policy.list[index].stages.as_ref().and_then(|stages| stages.lockout.as_ref());
+            let errors =
+                lockout.zip(on_errors).and_then(|(lockout, op)| lockout.on_errors(attempt, op));
+            let errors = errors.map(|errors| BucketOp { rule: own.rule, ..errors });
+            ops.extend([own].into_iter().chain(errors));
+        }
+        true
     }
 }

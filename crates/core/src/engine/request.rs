@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
+use super::sequel::Sequel;
 use crate::memory::Memory;
 use crate::op::{BucketOp, BucketOps};
 use crate::policy::Policy;
@@ -92,6 +93,7 @@ impl<'a> Item<'a> {
 pub struct List<'r, 'a> {
     pub(super) policy: &'r Policy,
     pub(super) memory: &'r Memory,
+    pub(super) sequel: &'r Sequel,
     pub(super) ops: &'r mut BucketOps<'a>,
     pub(super) context: Context,
     pub(super) item: u16,
@@ -207,7 +209,7 @@ impl<'a> List<'_, 'a> {
         }
         if let Some(stages) = &rule.stages {
             self.is_staged = true;
-            stages.before(self.ops, terms, &mut self.context);
+            stages.before(self.ops, terms, self.policy.rules(), &mut self.context);
         }
     }
 

@@ -1,6 +1,7 @@
 //! From the verdicts of a request's buckets to one answer.
 
-use crate::op::BucketOp;
+use crate::op::{BucketOp, Place, Role};
+use crate::record::to_payload;
 use crate::{Fit, Level, Mode, Quota, Reason, RuleName};
 
 /// Whether a request may go ahead, and the state of the rule that came closest to stopping it.
@@ -98,6 +99,21 @@ pub(super) fn fold<'l, 'k>(ops: &'l mut [BucketOp<'k>]) -> &'l [BucketOp<'k>] {
         }
         let [own, secondary] =
             ops.get_disjoint_mut([kept - 1, position]).expect("a secondary follows its rule's own");
+        if secondary.is_degraded() && secondary.charge.mode == own.charge.mode {
+            own.place = secondary.place;
+        }
+        if secondary.role == Role::Total
+            && secondary.place != Place::Answered
+            && !secondary.is_degraded()
+        {
+            own.payload = Some(to_payload(&secondary.verdict.level.total()));
+        }
+        // A total limits nothing, and a lock has had its say unless the store could not be asked.
+        if secondary.role == Role::Total
+            || (secondary.role == Role::Lock && secondary.cause == Reason::Locked)
+        {
+            continue;
+        }
         if secondary.charge.mode == Mode::Shadow && own.charge.mode == Mode::Enforce {
             own.flagged |= !secondary.verdict.fit.fits();
             continue;
@@ -109,9 +125,6 @@ pub(super) fn fold<'l, 'k>(ops: &'l mut [BucketOp<'k>]) -> &'l [BucketOp<'k>] {
         level.remaining = level.remaining.min(secondary.verdict.level.remaining);
         if let Fit::RetryIn(wait) = own.verdict.fit {
             level.reset = level.reset.max(wait);
-        }
-        if secondary.is_degraded() {
-            own.place = secondary.place;
         }
     }
     &ops[..kept]

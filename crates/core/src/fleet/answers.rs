@@ -7,9 +7,10 @@ use super::health::PROBE_EVERY;
 use super::lease::Cached;
 use super::{Fleet, to_store};
 use crate::op::{BucketOp, Place};
+use crate::record::RecordOp;
 use crate::shares::Call;
-use crate::store::{Failure, FailureKind, Shard, StoreRequest, Verdicts};
-use crate::{Charge, Fit, Key, Micros, Now, Op, Timestamp, Verdict};
+use crate::store::{BucketCharge, Failure, FailureKind, Shard, StoreRequest, Verdicts};
+use crate::{Charge, Family, Fit, Key, Micros, Now, Op, Quota, Timestamp, Verdict};
 
 /// A check is sent again this often at most for a lease that crossed it, or a count that had changed.
 const RESENDS_MAX: u32 = 3;
@@ -60,26 +61,50 @@ impl Fleet {
             Some(sent) => !sent.charge.denies(verdict.fit),
             None => verdict.fit.fits(),
         };
+        // The store had charged an earlier request with the same id.
+        let is_known = |(sent, verdict): (&BucketCharge, &Verdict)| {
+            matches!(sent.charge.quota, Quota::Record(_)) && verdict.fit == Fit::Blocked
+        };
+        if verdicts.is_some_and(|verdicts| request.iter().zip(verdicts.iter()).any(is_known)) {
+            return;
+        }
         let Some(verdicts) = verdicts.filter(|it| it.iter().enumerate().all(lets_through)) else {
             return admitted.into_iter().for_each(|(ops, began)| self.record(&ops, began));
         };
-        for (position, (sent, &verdict)) in request.into_iter().zip(verdicts).enumerate() {
+        // A retry may have been told by now that the request was admitted, and then it stays charged.
+        let has_id =
+            request.iter().any(|sent| matches!(sent.charge.op, Op::Record(RecordOp::Claim(_))));
+        let mut withdrawal = StoreRequest::new();
+        for (position, (sent, &verdict)) in request.into_iter().zip(verdicts.iter()).enumerate() {
             let mut op = BucketOp::new(sent.bucket, sent.key, 0, sent.charge);
             op.verdict = verdict;
             // Nobody will release its holds, and if it was denied it owes nothing. How old the charge
             // will be on arrival is unknown, so the store must work that out.
-            if op.has_taken() && (admitted.is_none() || matches!(op.charge.op, Op::Hold(_))) {
+            if op.has_taken() && admitted.is_none() && has_id {
+                let back = match op.reversal(Micros::MAX).op {
+                    Op::Undo { at } if op.gives_payload() => Op::Record(RecordOp::Withdraw(at)),
+                    Op::Undo { at } => Op::Return { at },
+                    release => release,
+                };
+                withdrawal.push(to_store(&op, Charge { op: back, ..op.charge }));
+            } else if op.has_taken() && (admitted.is_none() || matches!(op.charge.op, Op::Hold(_)))
+            {
                 self.correct(to_store(&op, op.reversal(Micros::MAX)));
             } else if let Some((ops, _)) = &admitted {
                 self.learn(&ops[position], &verdict, asked, now);
             }
         }
+        self.inbox.lock().withdrawals.extend(Some(withdrawal).filter(|it| !it.is_empty()));
     }
 
     /// Keeps the store's verdict on an operation, and says whether a lease would cover that by now.
     fn learn(&self, op: &BucketOp<'_>, verdict: &Verdict, asked: Timestamp, now: Now) -> bool {
         // A release's quota is a placeholder, and another node's charges are its own to remember.
-        if matches!(op.charge.op, Op::Release { .. }) || (op.rule.is_none() && op.needs_store) {
+        let is_record = op.charge.quota.family() == Family::Records;
+        if is_record
+            || matches!(op.charge.op, Op::Release { .. })
+            || (op.rule.is_none() && op.needs_store)
+        {
             return false;
         }
         self.leases.open(op.id, op.charge.quota, now.steady, |cache, is_new| {
@@ -240,7 +265,7 @@ impl Dispatcher {
     ) {
         let Sent { mut check, since, reduced, guards } = sent;
         let at_store = check.ops.iter().filter(|op| op.place == Place::Store).count();
-        let verdicts = match answer {
+        let mut verdicts = match answer {
             Ok(verdicts) if verdicts.len() == at_store + guards.len() => verdicts,
             Err(Failure { kind: FailureKind::Uncharged, .. })
                 if check.sends <= self.fleet.settings.retries =>
@@ -252,6 +277,7 @@ impl Dispatcher {
                 return self.fleet.answer(check, now);
             }
         };
+        let mut payload = verdicts.payload.take();
         let (verdicts, counts) = verdicts.split_at(at_store);
         guards
             .iter()
@@ -259,6 +285,14 @@ impl Dispatcher {
             .for_each(|(shares, count)| shares.handle(Call::Count, count, asked, now.steady));
         if counts.iter().any(|count| !count.fit.fits()) {
             // More shares are out than the quotas left room for, so the store has charged nothing.
+            return self.queue.push_front((check, since));
+        }
+        let asked_ops = check.ops.iter().filter(|op| op.place == Place::Store);
+        let is_reserved = |(op, verdict): (&BucketOp<'_>, &Verdict)| {
+            matches!((op.charge.op, verdict.fit), (Op::Record(_), Fit::RetryIn(_)))
+        };
+        if asked_ops.zip(verdicts).any(is_reserved) {
+            // An earlier request with the same id is about to be decided.
             return self.queue.push_front((check, since));
         }
         let was_denied = check.ops.iter().any(BucketOp::denies);
@@ -286,6 +320,11 @@ impl Dispatcher {
         // This node's own renewal may have taken the very tokens that the check was denied.
         if is_denied && is_covered && !self.fleet.place_again(&check.policy, &mut check.ops, now) {
             return self.queue.push_front((check, since));
+        }
+        if let Some(op) =
+            check.ops.iter_mut().find(|op| op.place == Place::Store && op.gives_payload())
+        {
+            op.payload = payload.take();
         }
         self.fleet.answer(check, now);
     }

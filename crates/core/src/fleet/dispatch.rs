@@ -21,7 +21,7 @@ use super::{Check, Fleet, to_store};
 use crate::op::{BucketId, BucketOp, Place};
 use crate::shares::{Call, OUT_MAX, Shares};
 use crate::store::{BucketCharge, Failure, Shard, StoreRequest};
-use crate::{Micros, Now, Op, Quota, Timestamp};
+use crate::{Micros, Now, Quota, Timestamp};
 
 /// Keeps one round trip from holding the store, and the checks behind it, for more than milliseconds.
 const BATCH_CHARGES_MAX: usize = 512;
@@ -277,10 +277,12 @@ impl Dispatcher {
         if self.fleet.is_down.load(Relaxed) {
             return;
         }
+        let withdrawals = std::mem::take(&mut self.fleet.inbox.lock().withdrawals);
+        withdrawals.into_iter().for_each(|request| draft.add(request, Waiter::Nobody));
         let mut corrections = std::mem::take(&mut self.fleet.inbox.lock().corrections);
         for _ in 0..corrections.len() {
             let Some(correction) = corrections.pop_front_if(|_| draft.has_room()) else { break };
-            let is_release = matches!(correction.charge.op, Op::Release { .. });
+            let is_release = correction.charge.op.is_repeatable();
             match (self.is_reachable(&correction), is_release) {
                 (true, true) => draft.add([correction.clone()].into(), Waiter::Release(correction)),
                 (true, false) => draft.add([correction].into(), Waiter::Nobody),

@@ -5,7 +5,6 @@
 //! the steady clock, and reach the store as ages.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,10 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::algorithm::Usage;
 use crate::op::{BucketId, BucketOp};
-use crate::store::{BucketCharge, ONCE, StoreRequest};
+use crate::record::Payload;
+use crate::store::{BucketCharge, StoreRequest, marker};
 use crate::{
-    Charge, Key, Micros, Op, Quota, Rate, RuleName, SlidingWindow, TOKENS_MAX, Timestamp,
-    TokenBucket,
+    Charge, Key, Micros, Op, Quota, RuleName, SlidingWindow, TOKENS_MAX, Timestamp, TokenBucket,
 };
 
 /// The most buckets whose usage waits for the store: about 30 MB.
@@ -27,8 +26,6 @@ const ENTRIES_MAX: usize = 100_000;
 const MARKER_LIFE: Micros = Micros::from_secs(3600);
 /// A sliding window's admissions are dated in this many parts of its period.
 const SLICES: u64 = 20;
-
-static MARKERS: LazyLock<RuleName> = LazyLock::new(|| RuleName::new(ONCE));
 
 /// What one bucket has been charged without the store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,6 +40,8 @@ struct Used {
     debt: Usage,
     /// once the debt that the store had is gone.
     drains_from: Timestamp,
+    /// The label of a total.
+    payload: Option<Payload>,
 }
 
 /// An entry of the journal, as it is saved.
@@ -91,13 +90,13 @@ impl Used {
                 let width = (period.0 / SLICES).max(1);
                 last.0 / width == at.0 / width
             }
-            _ => false,
+            quota => matches!(quota, Quota::Tally(_)),
         };
         match (self.quota, self.dated.last_mut()) {
             (_, Some((last, sum))) if same_part(*last) => {
                 (*last, *sum) = (at.max(*last), sum.saturating_add(tokens).min(TOKENS_MAX));
             }
-            (Quota::FixedWindow(_) | Quota::SlidingWindow(_), _) => {
+            (Quota::FixedWindow(_) | Quota::SlidingWindow(_) | Quota::Tally(_), _) => {
                 let period = self.quota.period().unwrap_or_default();
                 // A calendar month can be a little longer than its period.
                 self.dated.retain(|&(date, _)| at.since(date).0 < period.0 + period.0 / 10);
@@ -116,7 +115,12 @@ impl Used {
 impl Entry {
     fn charge(&self, tokens: u64, age: Micros) -> BucketCharge {
         let charge = Charge::new(self.used.quota, tokens, Op::Backdate { age });
-        BucketCharge { bucket: self.bucket, key: self.key.clone(), charge }
+        BucketCharge {
+            bucket: self.bucket,
+            key: self.key.clone(),
+            charge,
+            payload: self.used.payload.clone(),
+        }
     }
 
     /// Its charges, and then its marker.
@@ -128,13 +132,8 @@ impl Entry {
             .copied()
             .chain(owed)
             .map(|(at, tokens)| self.charge(tokens, now.since(at)));
-        let rate = Rate::new(1, MARKER_LIFE).expect("it is a rate");
-        let marker = BucketCharge {
-            bucket: *MARKERS,
-            key: Key::join(&[&nonce.0.to_le_bytes(), &nonce.1.to_le_bytes()]),
-            charge: Charge::new(Quota::TokenBucket(TokenBucket { rate, burst: 1 }), 1, Op::Take),
-        };
-        charges.chain([marker]).collect()
+        let nonce = [nonce.0.to_le_bytes(), nonce.1.to_le_bytes()];
+        charges.chain([marker(nonce.as_flattened(), MARKER_LIFE)]).collect()
     }
 }
 
@@ -194,6 +193,7 @@ impl Journal {
                     dated: Vec::new(),
                     debt: Usage::default(),
                     drains_from,
+                    payload: op.payload.clone(),
                 };
                 let key = Key::from_bytes(op.key.as_bytes()).into_owned();
                 entries.insert(Entry { bucket: op.bucket, key, used, resend_at: None });

@@ -31,7 +31,7 @@ use crate::membership::Membership;
 use crate::memory::Memory;
 use crate::op::{BucketId, BucketOp};
 use crate::policy::Policy;
-use crate::store::{BucketCharge, CALL_TIMEOUT};
+use crate::store::{BucketCharge, CALL_TIMEOUT, StoreRequest};
 use crate::{Key, Micros, Now, Op};
 
 /// Beyond this many waiting checks, which is seconds of any store's work, further ones are denied.
@@ -63,7 +63,10 @@ impl Settings {
 }
 
 /// Takes a request's operations once all are placed.
-type Reply = Box<dyn FnOnce(&Policy, &mut [BucketOp<'static>]) + Send>;
+type Reply = Box<dyn FnOnce(&Arc<Policy>, &mut [BucketOp<'static>]) + Send>;
+
+/// Gives the [sealed](crate::store::seal) key by which the store finds a bucket, if that is known yet.
+type Seal = dyn Fn(&BucketCharge) -> Option<Key<'static>> + Send + Sync;
 
 /// A request that waits for the store.
 struct Check {
@@ -81,6 +84,8 @@ struct Inbox {
     checks: Vec<Check>,
     /// Charges that nobody waits for.
     corrections: VecDeque<BucketCharge>,
+    /// Requests that take back a charge and its id together.
+    withdrawals: Vec<StoreRequest>,
     /// The buckets whose leases have run low.
     low: Vec<BucketId>,
     is_closed: bool,
@@ -122,6 +127,7 @@ pub struct Fleet {
     journal: Journal,
     inbox: Mutex<Inbox>,
     wake: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    seal: OnceLock<Box<Seal>>,
     /// Whether the whole store is unreachable, so that checks need not even queue.
     is_down: AtomicBool,
     size: AtomicU32,
@@ -143,6 +149,7 @@ impl Fleet {
             leases: LeaseTable::default(),
             inbox: Mutex::default(),
             wake: OnceLock::new(),
+            seal: OnceLock::new(),
             is_down: false.into(),
             size: settings.fleet_size.into(),
             waiting: 0.into(),
@@ -160,6 +167,23 @@ impl Fleet {
     /// Has `wake` called, on any thread, whenever the dispatcher has something new to poll.
     pub fn set_waker(&self, wake: impl Fn() + Send + Sync + 'static) {
         _ = self.wake.set(Box::new(wake));
+    }
+
+    /// Says how keys are sealed for the store, without which no request can be settled by its id.
+    pub fn set_seal(
+        &self,
+        seal: impl Fn(&BucketCharge) -> Option<Key<'static>> + Send + Sync + 'static,
+    ) {
+        _ = self.seal.set(Box::new(seal));
+    }
+
+    pub(crate) fn seal(&self, bucket: &BucketCharge) -> Option<Key<'static>> {
+        self.seal.get()?(bucket)
+    }
+
+    /// Sends an operation that is [repeatable](Op::is_repeatable), and that nobody waits for.
+    pub(crate) fn send_until_answered(&self, op: &BucketOp<'_>) {
+        self.correct(to_store(op, op.charge));
     }
 
     fn wake(&self) {
@@ -268,5 +292,10 @@ impl Fleet {
 
 /// The charge of an operation, for the store.
 fn to_store(op: &BucketOp<'_>, charge: crate::Charge) -> BucketCharge {
-    BucketCharge { bucket: op.bucket, key: Key::from_bytes(op.key.as_bytes()).into_owned(), charge }
+    BucketCharge {
+        bucket: op.bucket,
+        key: Key::from_bytes(op.key.as_bytes()).into_owned(),
+        charge,
+        payload: op.payload.clone(),
+    }
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Fleet, to_store};
 use crate::algorithm::Usage;
-use crate::op::{BucketId, BucketOp, BucketOps, Place};
+use crate::op::{BucketId, BucketOp, BucketOps, Place, Role};
 use crate::policy::Policy;
 use crate::rules::OnFailure;
 use crate::{
@@ -41,7 +41,9 @@ impl Fleet {
     fn on_failure(policy: &Policy, op: &BucketOp<'_>, now: Now) -> OnFailure {
         match policy.switch(now.wall).0 {
             // A client's charge is for the client to decide.
-            _ if op.rule.is_none() && op.on_failure == OnFailure::Deny => OnFailure::Deny,
+            _ if op.rule.is_none() && op.role != Role::Id && op.on_failure == OnFailure::Deny => {
+                OnFailure::Deny
+            }
             Emergency::FailOpen => OnFailure::Allow,
             Emergency::FailClosed => OnFailure::Deny,
             _ => op.on_failure,
@@ -86,6 +88,16 @@ impl Fleet {
             let limit = op.charge.quota.limit().unwrap_or(TOKENS_MAX);
             match (op.charge.op, Self::on_failure(policy, op, now)) {
                 (Op::Release { .. }, _) => self.correct(to_store(op, op.charge)),
+                // This node can still tell a retry of what it admits meanwhile.
+                (_, OnFailure::Local | OnFailure::Allow) if op.role == Role::Id => {
+                    _ = self.memory.apply(std::slice::from_mut(op), now.wall)
+                }
+                (_, on_failure)
+                    if op.role == Role::Total
+                        && (on_failure == OnFailure::Allow || self.journal.has_room_for(op.id)) => {
+                }
+                (Op::Return { .. } | Op::Clear | Op::List, _) => {}
+                _ if op.charge.quota.family() == Family::Records => unavailable(op),
                 // These name dates that only the store knows.
                 (Op::Lease(_) | Op::Undo { .. } | Op::Redate { .. } | Op::Backdate { .. }, _) => {}
                 (_, OnFailure::Allow) => {
@@ -154,10 +166,30 @@ impl Fleet {
 
     /// Gives back what an operation has taken from the outage share.
     pub(super) fn undo_on_outage_share(&self, policy: &Policy, op: &mut BucketOp<'_>, now: Now) {
-        if Self::on_failure(policy, op, now) == OnFailure::Local {
+        if op.charge.quota.family() == Family::Records {
+            self.memory.apply_one(op.bucket, op.id, op.reversal(Micros::MAX), now.wall);
+        } else if Self::on_failure(policy, op, now) == OnFailure::Local {
             let mut stand_ins = self.stand_ins(policy, op, op.reversal(Micros::MAX));
             self.memory.apply(&mut stand_ins, now.wall);
             op.verdict.level.remaining += op.charge.tokens;
+        }
+    }
+
+    /// Ends an attempt that was admitted during an outage, by the `op` that the store would have been sent.
+    /// Only now is it known whether it is owed to the store.
+    pub(crate) fn end_attempt_on_outage_share(
+        &self,
+        policy: &Policy,
+        mut attempt: BucketOp<'_>,
+        op: Op,
+        now: Now,
+    ) {
+        match op {
+            Op::Clear => {
+                self.reset_outage_share(attempt.bucket, attempt.id, attempt.charge.quota, now)
+            }
+            Op::Return { .. } => self.undo_on_outage_share(policy, &mut attempt, now),
+            _ => self.journal.add(&attempt, self.size(), now.steady),
         }
     }
 
@@ -195,11 +227,17 @@ impl Fleet {
 
     /// Keeps for the store what an admitted request has used without it.
     pub(super) fn record(&self, ops: &[BucketOp<'_>], began: Now) {
-        for op in
-            ops.iter().filter(|op| op.is_degraded() && op.charge.quota.family() == Family::Tokens)
-        {
+        let is_owed = |op: &&BucketOp<'_>| match op.role {
+            Role::Attempt | Role::Id | Role::Marker => false,
+            role => {
+                op.is_degraded()
+                    && (role == Role::Total || op.charge.quota.family() == Family::Tokens)
+            }
+        };
+        for op in ops.iter().filter(is_owed) {
             let is_clients = op.rule.is_none() && op.on_failure == OnFailure::Deny;
-            if op.has_taken() || (op.charge.op == Op::Force && !is_clients) {
+            let is_error = op.role == Role::Errors && op.charge.op != Op::Clear;
+            if op.has_taken() || is_error || (op.charge.op == Op::Force && !is_clients) {
                 self.journal.add(op, self.size(), began.steady);
             }
         }

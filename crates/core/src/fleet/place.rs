@@ -146,7 +146,10 @@ impl Fleet {
             if is_denied {
                 op.only_peek();
             }
-            copies.push(BucketOp::new(op.bucket, Key::SHARED, op.id, op.charge));
+            copies.push(BucketOp {
+                payload: op.payload.clone(),
+                ..BucketOp::new(op.bucket, Key::SHARED, op.id, op.charge)
+            });
         }
         let admitted = self.memory.apply(&mut copies, now.wall);
         for (op, copy) in ops.iter_mut().filter(|op| op.place == Place::Memory).zip(&copies) {

@@ -209,7 +209,7 @@ impl Dispatcher {
                 Some(_) => {
                     BucketCharge { charge: Charge { op: Op::Peek, ..suspect.charge }, ..suspect }
                 }
-                None => BucketCharge { bucket: *PROBES, key: suspect.key, charge },
+                None => BucketCharge::new(*PROBES, suspect.key, charge),
             };
             draft.add([probe].into(), Waiter::Nobody);
         }
@@ -277,7 +277,7 @@ impl Dispatcher {
             let reserved = shares.as_ref().map(|shares| shares.reserved(key, now.steady));
             let (mut failed, mut is_sent) = (None, false);
             for charge in charges {
-                let mut request = BucketCharge { bucket: *bucket, key: key.clone(), charge };
+                let mut request = BucketCharge::new(*bucket, key.clone(), charge);
                 if let Some(reserved) =
                     reserved.filter(|_| shares.as_ref().is_some_and(|it| it.covers(&charge.quota)))
                 {

@@ -5,7 +5,7 @@ use super::shard::Shard;
 use super::{GRACE, Memory, SHARDS, shard_of};
 use crate::algorithm::{Judgement, Packed, Usage};
 use crate::op::{BucketId, BucketOp, common_wait, join_queue};
-use crate::{Charge, Fit, Key, Micros, Op, Quota, RuleName, Timestamp, Verdict};
+use crate::{Charge, Family, Fit, Key, Micros, Op, Quota, RuleName, Timestamp, Verdict};
 
 /// One operation on its way through a request.
 #[derive(Default)]
@@ -102,7 +102,10 @@ impl Memory {
         for (step, op) in ops.iter_mut().enumerate() {
             if steps[step].packed.is_none() || (!admitted && op.verdict.fit.fits()) {
                 let judgement = Judgement { fit: op.verdict.fit, admitted };
-                op.verdict = self.commit(shard(steps, step), op, judgement, now);
+                match op.charge.quota.family() {
+                    Family::Records => self.commit_record(shard(steps, step), op, judgement, now),
+                    _ => op.verdict = self.commit(shard(steps, step), op, judgement, now),
+                }
             }
         }
         admitted
@@ -181,8 +184,15 @@ impl Memory {
         if !charge.quota.counts() {
             return apply(&mut Usage::default(), now);
         }
-        let lowers =
-            matches!(charge.op, Op::Refund | Op::Undo { .. } | Op::Redate { .. } | Op::Reset);
+        let lowers = matches!(
+            charge.op,
+            Op::Refund
+                | Op::Undo { .. }
+                | Op::Redate { .. }
+                | Op::Reset
+                | Op::Return { .. }
+                | Op::Clear
+        );
         let changes = !charge.op.is_admission()
             || (charge.op.takes() && judgement.admitted && judgement.fit.fits());
         let shared = self.correct_overflow(shard, op, judgement, now);

@@ -7,6 +7,7 @@
 mod apply;
 pub(crate) mod lock;
 mod overflow;
+mod records;
 mod shard;
 mod table;
 

@@ -169,7 +169,7 @@ impl Memory {
         }
     }
 
-    fn note_overflow(&self, now: Timestamp) {
+    pub(super) fn note_overflow(&self, now: Timestamp) {
         let is_first = self.stats.0.overflowed.fetch_add(1, Relaxed) == 0;
         if is_due(&self.stats.0.warned_at, WARN_EVERY, now) || is_first {
             tracing::warn!(

@@ -163,7 +163,7 @@ fn describe_rate(TokenBucket { rate, burst }: TokenBucket) -> String {
 impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Unlimited => f.write_str("unlimited"),
+            Self::Unlimited | Self::Record(_) | Self::Tally(_) => f.write_str("unlimited"),
             Self::Blocked => f.write_str("blocked"),
             Self::TokenBucket(q) | Self::Throttle(q) => {
                 write!(f, "{}, burst {}", describe_rate(q), q.burst)

@@ -112,6 +112,7 @@ impl Shares {
         let refill = settings.quota.period()?.max(Micros::SECOND);
         let is_shared = !settings.per.is_empty()
             && settings.scope == Scope::Fleet
+            && (settings.count, settings.lock_for) == (crate::rules::Count::All, None)
             && refill <= REFILL_MAX
             && is_shareable(&settings.quota, refill);
         is_shared.then(|| Self {

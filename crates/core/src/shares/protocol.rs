@@ -121,7 +121,7 @@ impl Shares {
             Some(group) => (*YIELDS, Key::join(&[rule, &group.to_le_bytes()])),
         };
         let charge = Charge::new(holds(COUNT_MAX, Micros::SECOND), COUNT_MAX - most, Op::Peek);
-        BucketCharge { bucket, key, charge }
+        BucketCharge::new(bucket, key, charge)
     }
 
     /// A charge for [`Call::Count`], which denies its request if more than `reserved` is out.

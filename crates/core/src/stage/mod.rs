@@ -8,7 +8,9 @@ mod adaptive;
 mod anomaly;
 mod breaker;
 mod keyed;
+mod lockout;
 mod log;
+mod metering;
 mod protections;
 mod terms;
 
@@ -24,13 +26,15 @@ use self::anomaly::Anomalies;
 pub use self::anomaly::TightenedKey;
 pub use self::breaker::BreakerStatus;
 use self::breaker::Breakers;
+use self::lockout::Lockout;
 use self::log::Log;
 pub use self::log::{Change, Event};
+pub(crate) use self::metering::{Label, Meter, PERIODS_KEPT};
 pub use self::protections::{LoadError, Protections};
 pub use self::terms::{Action, Terms};
-use crate::op::{BreakerToken, BucketOp, BucketOps};
+use crate::op::{BreakerToken, BucketOp, BucketOps, Role};
 use crate::protect::Call;
-use crate::rules::{Rule, Unit, Warming};
+use crate::rules::{Count, Rule, Rules, Unit, Warming};
 use crate::{Charge, Family, HoldId, Key, Micros, Op, Quota, RuleName, Timestamp, WarmUp};
 
 /// How a call ended.
@@ -73,6 +77,9 @@ pub(crate) struct Stages {
     breakers: Option<Breakers>,
     adapter: Option<Adapter>,
     anomalies: Option<Anomalies>,
+    counts_errors: bool,
+    pub(crate) lockout: Option<Lockout>,
+    pub(crate) meter: Option<Meter>,
     log: Arc<Log>,
 }
 
@@ -87,7 +94,11 @@ impl Stages {
             Anomalies::new(settings, (name, rule.mode), earlier)
         });
         let adapter = Adapter::new(rule, earlier.and_then(|it| it.adapter.as_ref()));
+        let counts_errors = rule.count == Count::Errors;
         let needs_stages = breakers.is_some()
+            || counts_errors
+            || rule.lock_for.is_some()
+            || rule.usage.is_some()
             || anomalies.is_some()
             || adapter.is_some()
             || rule.unit == Unit::Requests
@@ -101,6 +112,9 @@ impl Stages {
             breakers,
             adapter,
             anomalies,
+            counts_errors,
+            lockout: rule.lock_for.map(|lasts| Lockout::new(name, lasts, counts_errors)),
+            meter: rule.usage.as_ref().map(|usage| Meter::new(name, usage)),
             log: earlier.map_or_else(|| Log::new(name).into(), |it| Arc::clone(&it.log)),
         })
     }
@@ -122,7 +136,13 @@ impl Stages {
 
     /// Has its say on the last of `ops`, which is the rule's own.
     #[inline(never)]
-    pub(crate) fn before(&self, ops: &mut BucketOps<'_>, terms: &Terms, context: &mut Context) {
+    pub(crate) fn before(
+        &self,
+        ops: &mut BucketOps<'_>,
+        terms: &Terms,
+        rules: &Rules,
+        context: &mut Context,
+    ) {
         let position = ops.len() - 1;
         let own = &mut ops[position];
         if self.unit == Unit::Requests {
@@ -131,8 +151,10 @@ impl Stages {
         self.scale(&mut own.charge);
         self.prepare_ticket(own, terms, context);
         if own.charge.op == Op::Reset {
-            return self.forget(&own.key);
+            self.forget(&own.key);
+            return self.add_resets(ops);
         }
+        own.needs_store |= self.counts_errors || self.lockout.is_some();
         if let Some(breakers) = self.breakers.as_ref().filter(|_| terms.ends_tickets) {
             breakers.admit(own, context.now);
         }
@@ -145,19 +167,52 @@ impl Stages {
             let charge = Charge { quota: Quota::WarmUp(pace), ..own.charge };
             ops.push(own.secondary(own.bucket, charge));
         }
+        self.add_readings(ops, position, rules, context.now);
+    }
+
+    /// Adds to a rule's own operation, at `position`, those on its key's lock and total.
+    pub(crate) fn add_readings(
+        &self,
+        ops: &mut BucketOps<'_>,
+        position: usize,
+        rules: &Rules,
+        now: Timestamp,
+    ) {
+        if let Some(lockout) =
+            self.lockout.as_ref().filter(|_| ops[position].charge.op.is_admission())
+        {
+            ops.push(lockout.on_lock(&ops[position], Op::Peek));
+        }
+        if let Some(meter) = &self.meter {
+            ops.push(meter.on_total(&ops[position], rules, now));
+        }
+    }
+
+    /// Adds to the last operation, which resets a key, those that lift its lock. Its totals stay.
+    pub(crate) fn add_resets(&self, ops: &mut BucketOps<'_>) {
+        if let (Some(lockout), Some(own)) = (&self.lockout, ops.last()) {
+            let resets = [Some(lockout.on_lock(own, Op::Reset)), lockout.on_errors(own, Op::Reset)];
+            ops.extend(
+                resets.into_iter().flatten().map(|reset| BucketOp { role: Role::Plain, ..reset }),
+            );
+        }
     }
 
     /// Turns a take into a hold, and asks for a receipt, where the rule wants to hear of the call's end.
     fn prepare_ticket(&self, own: &mut BucketOp<'_>, terms: &Terms, context: &mut Context) {
         let holds = own.charge.quota.family() == Family::Holds;
         if !terms.ends_tickets {
-            own.passed_over = holds || self.breakers.is_some();
-            if holds {
+            own.passed_over = holds || self.breakers.is_some() || self.counts_errors;
+            if holds || (self.counts_errors && own.takes) {
                 own.charge.quota = Quota::Unlimited;
             }
         } else if own.takes {
             if holds {
                 own.charge.op = Op::Hold(context.receipt_id());
+            }
+            if self.counts_errors {
+                context.receipt_id();
+                own.role = Role::Attempt;
             }
             if self.breakers.is_some() || self.adapter.is_some() {
                 context.receipt_id();

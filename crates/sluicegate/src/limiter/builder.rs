@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sluicegate_core::FleetSecret;
-use sluicegate_core::engine::Engine;
+use sluicegate_core::engine::{Engine, ID_LIFETIME};
 use sluicegate_core::fleet::{self, Fleet};
 use sluicegate_core::membership::{Membership, NodeId};
 use sluicegate_core::memory::Memory;
@@ -22,6 +22,8 @@ use crate::{Error, ManualClock, Rules};
 
 /// No check should wait longer, and sums of times up to here cannot overflow.
 const TIMEOUT_MAX: Duration = Duration::from_secs(3600);
+const ID_LIFETIMES: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(1)..=Duration::from_secs(366 * 86_400);
 
 /// Chooses a [`Limiter`]'s rules, store and clock.
 ///
@@ -41,6 +43,7 @@ pub struct Builder {
     clock: Option<ManualClock>,
     max_keys: Option<usize>,
     fleet_secret: Option<Vec<u8>>,
+    id_lifetime: Option<Duration>,
 }
 
 impl Builder {
@@ -106,9 +109,22 @@ impl Builder {
         self
     }
 
+    /// How long a [request's id](crate::Request::id) is remembered: ten minutes unless set, and from a
+    /// millisecond to a year.
+    pub fn id_lifetime(mut self, lifetime: Duration) -> Self {
+        self.id_lifetime = Some(lifetime);
+        self
+    }
+
     /// Starts the limiter.
     pub fn build(self) -> Result<Limiter, Error> {
-        let Self { mut live, mut store, clock, max_keys, fleet_secret } = self;
+        let Self { mut live, mut store, clock, max_keys, fleet_secret, id_lifetime } = self;
+        let id_lifetime = id_lifetime.unwrap_or(ID_LIFETIME.into());
+        if !ID_LIFETIMES.contains(&id_lifetime) {
+            return Err(Error::Store(
+                "the lifetime of ids must be from a millisecond to a year".into(),
+            ));
+        }
         if let Some(secret) = &fleet_secret {
             (live.fleet_secret, store.fleet_secret) =
                 (FleetSecret::new(secret), FleetSecret::new(secret));
@@ -139,7 +155,7 @@ impl Builder {
             directory.iter_mut().try_for_each(|directory| directory.keep(fleet, &backend))?;
             driver = Some(Driver::start(backend, Arc::clone(fleet), clock.clone())?);
         }
-        let engine = Engine::new(memory, membership, fleet);
+        let engine = Engine::new(memory, membership, fleet).with_id_lifetime(id_lifetime.into());
         let node = Arc::new(Node::new(clock, engine, driver, ticket_keys));
         let housekeeper = Housekeeper::start(Arc::clone(&node), directory);
         let (live, mut follow) = Live::start(node.clone(), live)?;

@@ -1,6 +1,7 @@
 //! The limiter: the calls that applications make, each a thin way into the one engine.
 
 mod acquire;
+mod billing;
 mod builder;
 mod handle;
 mod housekeeper;
@@ -136,7 +137,10 @@ impl Limiter {
         &self,
         request: Request<'_, N, V>,
     ) -> Pending<Decision> {
-        self.run(request.matching(), ToDecision)
+        match request.id {
+            None => self.run(request.matching(), ToDecision),
+            Some(id) => self.ask_with_id(&request, id),
+        }
     }
 
     /// Decides a request of several items, all or nothing, and reports what each rule made of each.

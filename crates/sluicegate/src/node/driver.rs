@@ -73,6 +73,8 @@ impl Driver {
         let wake = Arc::new(Notify::new());
         let waker = Arc::clone(&wake);
         fleet.set_waker(move || waker.notify_one());
+        let sealer = Arc::clone(&backend);
+        fleet.set_seal(move |bucket| sealer.seal(bucket));
         let (is_closing, latency) = Default::default();
         let shared = Arc::new(Shared { backend, fleet, clock, wake, is_closing, latency });
         let cannot_start = |cause| Error::Store(format!("cannot start its thread: {cause}"));

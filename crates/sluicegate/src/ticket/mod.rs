@@ -74,7 +74,8 @@ impl Ticket {
         let (local, now) = (node.local(), node.now());
         let policy = &local.active.policy;
         // Nobody waits for a shared store here; the hold's own end is the backstop.
-        if let Begun::Waiting(waiting) = node.engine.finish(policy, &receipt, now, |_| ()) {
+        if let Begun::Waiting(waiting) = node.engine.finish(policy, &receipt, outcome, now, |_| ())
+        {
             node.engine.enqueue(*waiting, |_| ());
         }
         receipt.report(policy, outcome, latency.map(Into::into), now.wall);
@@ -101,14 +102,14 @@ impl Ticket {
         };
         // Whether a hold was still there, if any store could be asked; and whether one could not.
         let read = |decided: Decided<'_>| {
-            let answered = decided.ops.iter().filter(|op| !op.is_degraded());
             (
-                answered.map(|op| op.verdict.fit.fits()).max(),
+                decided.ops.iter().filter_map(|op| op.found_open()).max(),
                 decided.ops.iter().any(|op| op.is_degraded()),
             )
         };
-        let released =
-            node.direct(read, |policy, now, read| node.engine.finish(policy, &receipt, now, read));
+        let released = node.direct(read, |policy, now, read| {
+            node.engine.finish(policy, &receipt, outcome, now, read)
+        });
         let node = Arc::clone(node);
         released.map(move |(was_held, is_degraded)| {
             let (policy, now) = (node.policy(), node.now().wall);

@@ -51,7 +51,7 @@ impl<'a> From<PartV1<'a>> for Part<'a> {
             1 => BreakerToken::Passed,
             _ => BreakerToken::Probe,
         });
-        Self { bucket: rule, key, held, place, token }
+        Self { bucket: rule, key, held, place, token, attempt: None }
     }
 }
 

@@ -6,7 +6,9 @@ mod changes;
 mod counting;
 mod items;
 mod keys;
+mod payments;
 mod protections;
+mod recipes;
 mod threads;
 mod tickets;
 

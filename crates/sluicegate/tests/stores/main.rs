@@ -5,12 +5,14 @@
 
 #![cfg(all(feature = "redis", feature = "remote"))]
 
+mod billing;
 mod changing_rules;
 mod counting;
 mod deployment;
 mod fleets;
 mod keys;
 mod outages;
+mod payments;
 mod redis;
 
 use deployment::{Deployment, Store};
@@ -61,6 +63,14 @@ macro_rules! on_any_store {
             changing_rules::raising_a_limit_keeps_usage,
             changing_rules::lowering_a_limit_takes_effect,
             changing_rules::another_algorithm_takes_over_the_usage,
+            payments::a_retry_gets_the_first_admission_and_is_not_charged,
+            payments::racing_retries_charge_once_and_agree,
+            payments::settling_sets_the_final_cost_once_from_any_node,
+            payments::errors_lock_a_key_on_every_node,
+            payments::a_first_denial_locks_a_key_on_every_node,
+            billing::a_total_is_what_was_admitted_and_not_refunded,
+            billing::many_keys_are_listed_once_each,
+            billing::one_node_gives_notice_of_each_threshold,
             fleets::a_small_quota_is_not_wasted,
             fleets::a_bucket_that_refills_quickly_is_not_forgotten,
             fleets::nodes_flat_out_stay_within_the_rule,
@@ -91,6 +101,8 @@ macro_rules! on_single_servers {
             outages::a_silent_store_stalls_nobody,
             outages::each_node_falls_back_to_its_share,
             outages::a_drained_key_gets_no_fresh_burst,
+            payments::what_is_admitted_in_an_outage_is_charged_once_and_can_be_settled,
+            billing::a_total_includes_what_was_admitted_in_an_outage,
             outages::each_rule_fails_its_own_way,
             outages::usage_during_an_outage_is_charged_when_the_store_returns,
             outages::a_used_up_quota_gains_only_the_outage_share_from_each_deploy,

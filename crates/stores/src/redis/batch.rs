@@ -1,7 +1,9 @@
 //! A batch of requests on its way through Redis: their parts are gathered into calls of the script.
 
+use futures_util::future::{join, join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use sluicegate_core::Op;
 use sluicegate_core::store::{Failure, FailureKind, StoreRequest};
 
 use super::client::Refusal;
@@ -43,11 +45,28 @@ fn gather(due: &mut Vec<Part>, settlements: &[Settlement<'_>]) -> Vec<Call> {
 
 impl Redis {
     pub(super) async fn apply_batch(&self, batch: &[StoreRequest], answer: Answer<'_>) {
-        let mut due = Vec::with_capacity(batch.len());
-        let start = |request: usize, due: &mut _| {
-            Settlement::start(request, &batch[request], &self.keys, self.client.is_cluster(), due)
+        let is_list = |&request: &usize| batch[request][0].charge.op == Op::List;
+        let (lists, others): (Vec<_>, Vec<_>) = (0..batch.len()).partition(is_list);
+        let list = |request: usize| async move {
+            answer(request, self.list_totals(&batch[request][0]).await);
         };
-        let mut settlements: Vec<_> = (0..batch.len()).map(|at| start(at, &mut due)).collect();
+        let others = self.apply_requests(batch, &others, answer);
+        join(others, join_all(lists.into_iter().map(list))).await;
+    }
+
+    /// Answers the requests at these positions.
+    async fn apply_requests(&self, batch: &[StoreRequest], requests: &[usize], answer: Answer<'_>) {
+        let mut due = Vec::with_capacity(requests.len());
+        let start = |request: usize, due: &mut _| {
+            Settlement::start(
+                request,
+                &batch[requests[request]],
+                &self.keys,
+                self.client.is_cluster(),
+                due,
+            )
+        };
+        let mut settlements: Vec<_> = (0..requests.len()).map(|at| start(at, &mut due)).collect();
         let mut calls = FuturesUnordered::new();
         loop {
             // Replies that have come together are read first, so that what follows them shares calls.
@@ -76,7 +95,7 @@ impl Redis {
                     Ok(Err(failure)) | Err(Refusal { failure, .. }) => settlement.fail(failure),
                 }
                 if let Some(result) = settlement.advance(&mut due) {
-                    answer(request, result);
+                    answer(requests[request], result);
                 }
             }
         }

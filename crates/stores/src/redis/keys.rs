@@ -113,6 +113,7 @@ mod tests {
             bucket: RuleName::new(rule),
             key: Key::of(key.as_bytes()).into_owned(),
             charge,
+            payload: None,
         };
         let mut name = String::new();
         let keys = Keys::new("sg", FleetSecret::default()).unwrap();

@@ -18,6 +18,7 @@ mod settlement;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod totals;
 
 use std::sync::{Arc, OnceLock};
 

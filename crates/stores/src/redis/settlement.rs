@@ -7,8 +7,12 @@
 //!
 //! Every queue books the turn at which the request really goes. If a later part holds the request back
 //! for longer than its peek said, the turns that were booked before it are moved.
+//!
+//! The record of a request id goes first of all, and stays pending until the other parts have taken. A
+//! retry that meets it meanwhile is sent again, and so is never told of an admission that then fails.
 
 use sluicegate_core::algorithm::Usage;
+use sluicegate_core::record::RecordOp;
 use sluicegate_core::store::{BucketCharge, Failure, FailureKind, ONCE, Verdicts};
 use sluicegate_core::{Charge, Fit, Key, Micros, Op, Quota, Verdict};
 use smallvec::SmallVec;
@@ -44,6 +48,8 @@ pub(super) struct Settlement<'a> {
     deferred: Steps,
     /// What would hand back the takes so far.
     undo: Steps,
+    /// What confirms the request's record once it is admitted.
+    confirmation: Option<Step>,
     is_denied: bool,
     /// Whether the answer is known, and the parts that are out only correct the buckets.
     is_undoing: bool,
@@ -71,6 +77,7 @@ impl<'a> Settlement<'a> {
             awaited: 0,
             deferred: Steps::new(),
             undo: Steps::new(),
+            confirmation: None,
             is_denied: false,
             is_undoing: false,
             has_changed: false,
@@ -80,16 +87,26 @@ impl<'a> Settlement<'a> {
         if (1..lines.len()).any(|line| this.slot(line) != this.slot(0)) {
             let tightness = |&line: &usize| {
                 let BucketCharge { charge, key, .. } = &lines[line];
-                (!charge.can_deny(), *key == Key::SHARED, charge.quota.limit().unwrap_or(u64::MAX))
+                let is_record = matches!(charge.quota, Quota::Record(_));
+                (
+                    !is_record,
+                    !charge.can_deny(),
+                    *key == Key::SHARED,
+                    charge.quota.limit().unwrap_or(u64::MAX),
+                )
             };
             let first = (0..lines.len()).min_by_key(tightness).map(|line| this.slot(line));
             steps.retain(|(line, op)| {
-                let is_backdated = matches!(op, Op::Backdate { .. });
-                if !(op.takes() || is_backdated) || Some(this.slot(*line)) == first {
+                if let Op::Record(RecordOp::Claim(fingerprint)) = *op {
+                    *op = Op::Record(RecordOp::Reserve(fingerprint));
+                    this.confirmation = Some((*line, Op::Record(RecordOp::Write(fingerprint))));
+                }
+                let follows = op.follows_admission();
+                if !(op.takes() || follows) || Some(this.slot(*line)) == first {
                     return true;
                 }
                 this.deferred.push((*line, std::mem::replace(op, Op::Peek)));
-                !is_backdated
+                !follows
             });
         }
         this.send(steps, false, due);
@@ -120,8 +137,11 @@ impl<'a> Settlement<'a> {
             let is_debt =
                 matches!(line.charge.quota, Quota::TokenBucket(_) | Quota::LeakyBucket(_));
             let may_inherit = is_debt && !part.is_alone;
+            let is_total = matches!(line.charge.quota, Quota::Tally(_));
             Line {
-                bucket,
+                bucket: if is_total { Bucket::totals(line, bucket.tag) } else { bucket },
+                field: is_total.then_some(bucket),
+                payload: line.payload.clone(),
                 parent: may_inherit.then(|| Bucket::parent_of(line, &self.keys.secret)).flatten(),
                 charge: Charge { op, ..line.charge },
                 is_unbounded: line.key != Key::SHARED && line.bucket.as_str() != ONCE,
@@ -136,9 +156,9 @@ impl<'a> Settlement<'a> {
     }
 
     /// Takes a part's verdicts.
-    pub(super) fn record(&mut self, part: &Part, verdicts: &[Verdict]) {
+    pub(super) fn record(&mut self, part: &Part, verdicts: &Verdicts) {
         self.awaited -= 1;
-        let answers = || part.steps.iter().zip(verdicts);
+        let answers = || part.steps.iter().zip(verdicts.iter());
         if self.is_undoing {
             return answers()
                 .for_each(|(&(line, _), undone)| self.verdicts[line].level = undone.level);
@@ -146,10 +166,12 @@ impl<'a> Settlement<'a> {
         let is_admitted =
             !answers().any(|(&(line, _), verdict)| self.lines[line].charge.denies(verdict.fit));
         self.is_denied |= !is_admitted;
+        self.verdicts.payload = self.verdicts.payload.take().or_else(|| verdicts.payload.clone());
         for (&(line, op), &verdict) in answers() {
             self.verdicts[line] = verdict;
             let has_taken = op.takes() && is_admitted && verdict.fit.fits();
-            self.has_changed |= has_taken || !op.is_admission();
+            let has_settled = op == Op::Record(RecordOp::Settle) && is_admitted;
+            self.has_changed |= has_taken || has_settled || !op.is_admission();
             match op {
                 _ if !has_taken => {}
                 Op::Hold(id) => self.undo.push((line, Op::Release { id, at: verdict.at })),
@@ -173,7 +195,7 @@ impl<'a> Settlement<'a> {
             return None;
         }
         if !self.is_undoing && self.lines.len() > 1 {
-            let fits = self.lines.iter().zip(&self.verdicts);
+            let fits = self.lines.iter().zip(self.verdicts.iter());
             let after = longest_wait(fits.map(|(line, verdict)| (&line.charge, verdict.fit)));
             let early = if self.is_denied { Steps::new() } else { self.join_queues(after) };
             let mut deferred = std::mem::take(&mut self.deferred);
@@ -185,6 +207,7 @@ impl<'a> Settlement<'a> {
                 undo.retain(|(line, _)| early.iter().any(|(other, _)| other == line));
                 self.send(undo, false, due);
                 self.send(early, false, due);
+                self.send(self.confirmation.into_iter().collect(), false, due);
             } else {
                 for step in &mut deferred {
                     *step = early.iter().copied().find(|it| it.0 == step.0).unwrap_or(*step);
@@ -206,7 +229,8 @@ impl<'a> Settlement<'a> {
     /// would not wait so long denies the request.
     fn join_queues(&mut self, after: Micros) -> Steps {
         let mut early = Steps::new();
-        for (index, (line, verdict)) in self.lines.iter().zip(&mut self.verdicts).enumerate() {
+        for (index, (line, verdict)) in self.lines.iter().zip(self.verdicts.iter_mut()).enumerate()
+        {
             if is_early(&line.charge, verdict.fit, after) {
                 let charge = Charge { op: Op::Queue { after }, ..line.charge };
                 let fit = Usage::default().assess(&charge, verdict.at);

@@ -162,6 +162,7 @@ impl Server {
                     // This key holds no value, and a cluster takes from its buckets last.
                     key: if one.key == Key::SHARED { Key::SHARED } else { sealer.seal(one) },
                     charge: one.charge,
+                    payload: one.payload.as_deref(),
                 };
                 payload = wire::append(payload, &entry);
             }

@@ -6,8 +6,9 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use sluicegate_core::changelog::{AUDIT_LOG, LogCall, LogReply};
 use sluicegate_core::membership::{Membership, NodeId, NodeReport};
+use sluicegate_core::record::PAYLOAD_BYTES_MAX;
 use sluicegate_core::store::{BucketCharge, Failure, FailureKind, StoreRequest, Verdicts};
-use sluicegate_core::{Family, Key, Micros, Op, RuleName, TOKENS_MAX, Timestamp};
+use sluicegate_core::{Family, Key, Micros, Op, Quota, RuleName, TOKENS_MAX, Timestamp};
 
 use super::wire::{self, Body, Call, Entry, Reply};
 use crate::backend::Sealing;
@@ -24,7 +25,8 @@ const REPORT_BYTES_MAX: usize = 64 * 1024;
 const REPORTS_BYTES_MAX: usize = 4 * 1024 * 1024;
 const TOPIC_LIST_BYTES_MAX: usize = 4096;
 const STORE_IS_DOWN: &str = "the token server cannot reach its own store";
-const NEEDS_ADMIN: &str = "resets and changes to the rules need the token server's admin token";
+const NEEDS_ADMIN: &str =
+    "resets, usage reports and changes to the rules need the token server's admin token";
 
 /// An answer that is there at once, or comes later.
 pub enum Served<T> {
@@ -85,7 +87,7 @@ pub trait ServedStore: Send + Sync {
 /// What a client of a token server may do, beyond charging buckets and reading.
 #[derive(Clone, Copy)]
 pub struct Permission<'a> {
-    /// Whether it may reset buckets, and change tables and temporary limits.
+    /// Whether it may reset buckets, list usage, and change tables and temporary limits.
     pub may_reset: bool,
     /// Whether it may change anything at all, and so add to the audit trail.
     pub may_audit: bool,
@@ -176,17 +178,21 @@ fn requests(mut bytes: &[u8]) -> Result<Vec<StoreRequest>, String> {
     Ok(batch)
 }
 
-fn bucket_charge(Entry { bucket, key, charge, .. }: Entry<'_>) -> Result<BucketCharge, String> {
+fn bucket_charge(
+    Entry { bucket, key, charge, payload, .. }: Entry<'_>,
+) -> Result<BucketCharge, String> {
     let is_date = |date: Timestamp| date.0 <= TOKENS_MAX;
     let is_in_range = match charge.op {
         Op::Lease(renewal) => Micros(renewal.ttl.into()) <= TTL_MAX && is_date(renewal.date),
         Op::Borrow { max_wait: time } | Op::Queue { after: time } | Op::Backdate { age: time } => {
             time <= Micros::MAX
         }
-        Op::Undo { at } => is_date(at),
+        Op::Undo { at } | Op::Return { at } => is_date(at),
+        Op::Record(_) => matches!(charge.quota, Quota::Record(_)),
+        Op::List => matches!(charge.quota, Quota::Tally(_)),
         Op::Release { at, .. } => is_date(at) && charge.quota.family() == Family::Holds,
         Op::Redate { from, to } => is_date(from) && is_date(to),
-        Op::Take | Op::Hold(_) | Op::Peek | Op::Force | Op::Refund | Op::Reset => true,
+        Op::Take | Op::Hold(_) | Op::Peek | Op::Force | Op::Refund | Op::Reset | Op::Clear => true,
     };
     if !(is_in_range && charge.quota.is_valid()) {
         return Err("a charge has a number that is out of range".into());
@@ -194,8 +200,11 @@ fn bucket_charge(Entry { bucket, key, charge, .. }: Entry<'_>) -> Result<BucketC
     if key.as_bytes().len() > Key::BYTES_MAX {
         return Err(format!("a key may have at most {} bytes", Key::BYTES_MAX));
     }
+    if payload.is_some_and(|payload| payload.len() > PAYLOAD_BYTES_MAX) {
+        return Err(format!("a charge's payload may have at most {PAYLOAD_BYTES_MAX} bytes"));
+    }
     let bucket = RuleName::try_new(bucket).ok_or("a rule's name is too long, or one too many")?;
-    Ok(BucketCharge { bucket, key: key.into_owned(), charge })
+    Ok(BucketCharge { bucket, key: key.into_owned(), charge, payload: payload.map(Into::into) })
 }
 
 fn apply(
@@ -210,7 +219,7 @@ fn apply(
         )));
     }
     let apply = |request: StoreRequest| {
-        let resets = request.iter().any(|one| one.charge.op == Op::Reset);
+        let resets = request.iter().any(|one| matches!(one.charge.op, Op::Reset | Op::List));
         if resets && !permission.may_reset { forbidden(NEEDS_ADMIN) } else { host.apply(request) }
     };
     Served::all(batch.into_iter().map(apply).collect()).map(|answers| Ok(Body::Applied(answers)))

@@ -51,6 +51,7 @@ pub(super) struct Entry<'a> {
     #[serde(borrow)]
     pub(super) key: Key<'a>,
     pub(super) charge: Charge,
+    pub(super) payload: Option<&'a [u8]>,
 }
 
 #[derive(Serialize, Deserialize)]

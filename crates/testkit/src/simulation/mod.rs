@@ -10,6 +10,7 @@
 
 mod audit;
 mod node;
+mod payments;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use sluicegate_core::Micros;
 use sluicegate_core::rules::Rules;
 
 pub use self::audit::Audit;
+pub use self::payments::PaymentsOutcome;
 pub use self::traffic::{Arrival, Shape, Traffic};
 
 /// What to simulate.
@@ -36,6 +38,8 @@ pub struct Scenario {
     pub merchant: String,
     /// The limit and any further fields of a daily quota, which one request in eight falls under.
     pub daily: Option<String>,
+    /// Whether clients also pay with request ids, settle, and get locked out.
+    pub payments: bool,
     /// What goes wrong.
     pub faults: Faults,
     /// When the figures for a steady fleet start.
@@ -141,6 +145,8 @@ pub struct Outcome {
     /// The tokens that the store has counted and nobody was admitted for, beyond those whose answer or
     /// correction was lost.
     pub overcharged: u64,
+    /// What became of the payments.
+    pub payments: PaymentsOutcome,
     /// The longest that a check waited.
     pub longest_wait: Micros,
     /// Once the fleet is warm: the requests, and the round trips of every kind.
@@ -177,7 +183,7 @@ impl Scenario {
         });
         let text = format!(
             "rules: [{{name: total, {total}}}, {{name: merchant, match: {{merchant: '*'}}, per: [merchant], {merchant}}}{}]",
-            daily.collect::<String>()
+            daily.chain(self.payments.then(|| payments::RULES.to_owned())).collect::<String>()
         );
         Rules::parse(&text).expect("the scenario's rules are valid")
     }
@@ -219,6 +225,7 @@ impl Scenario {
                 algorithms[pick(3)],
                 50 * (cost_max + 1)
             ),
+            payments: false,
             daily: [None, Some("limit: 100/day"), Some("limit: 9000/day, on_failure: allow")]
                 [pick(3)]
             .map(str::to_owned),

@@ -74,6 +74,7 @@ impl Node {
         let membership = Arc::new(Membership::new(id));
         let settings = Settings { timeout: TIMEOUT, retries: 2, leases: true, fleet_size: 1 };
         let fleet = Arc::new(Fleet::new(settings, Arc::clone(&memory), Arc::clone(&membership)));
+        fleet.set_seal(|bucket| Some(bucket.key.clone()));
         let engine = Engine::new(Arc::clone(&memory), membership, Some(Arc::clone(&fleet)));
         Self {
             policy: Arc::new(engine.compile(&Policy::default(), rules.into())),

@@ -18,7 +18,7 @@ const REPORT_LIFE: Micros = Micros::from_millis(1200);
 pub(super) type Reports = BTreeMap<NodeId, NodeReport>;
 
 pub(super) struct Store {
-    engine: Engine,
+    pub(super) engine: Engine,
     policy: Arc<Policy>,
     reports: BTreeMap<NodeId, (Timestamp, NodeReport)>,
     defect: Option<Defect>,
@@ -47,8 +47,7 @@ impl Store {
                 _ => {}
             }
         }
-        let read =
-            |decided: Decided<'_>| decided.ops.iter().map(|op| op.verdict).collect::<Verdicts>();
+        let read = |decided: Decided<'_>| decided.verdicts();
         let Begun::Done(mut verdicts) = self.engine.apply(&self.policy, request, now.into(), read)
         else {
             unreachable!("memory never makes a request wait")

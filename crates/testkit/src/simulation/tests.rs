@@ -19,6 +19,7 @@ fn healthy(algorithm: &str, per_second: f64, shape: Shape, merchants: u32) -> Sc
         },
         total: format!("algorithm: {algorithm}, limit: 5000/s"),
         merchant: format!("algorithm: {algorithm}, limit: 1000/s"),
+        payments: false,
         daily: None,
         faults: Faults::NONE,
         warm_after: Micros::from_secs(if merchants == 0 { 1 } else { 5 }),
@@ -166,4 +167,23 @@ fn the_audit_finds_one_token_too_many() {
     assert_eq!(over(fixed, &[(2000, 10), (2999, 1)]), 1);
     assert_eq!(over(sliding, &[(1500, 10), (2500, 10)]), 0);
     assert_eq!(over(sliding, &[(2499, 1), (1500, 10)]), 1);
+}
+
+#[test]
+fn nothing_is_charged_twice_refunded_twice_or_lost_of_payments_and_locks() {
+    let seeds = std::env::var("SLUICEGATE_TEST_TIMELINES").map_or(24, |it| it.parse().unwrap());
+    let mut tried = [0; 3];
+    for seed in 0..seeds {
+        let mut scenario = Scenario { payments: true, ..Scenario::troubled(seed) };
+        scenario.traffic.per_second = 30.0;
+        let outcome = scenario.run().payments;
+        assert_eq!((outcome.miscounted, outcome.unlocked), (0, 0), "seed {seed}: {outcome:?}");
+        tried =
+            [tried[0] + outcome.replayed, tried[1] + outcome.settled, tried[2] + outcome.locked];
+    }
+    assert!(tried[0] > seeds * 100 && tried[1] > seeds * 20 && tried[2] > seeds * 3, "{tried:?}");
+
+    let mut forgetful = Scenario { payments: true, ..Scenario::troubled(0) };
+    forgetful.faults = Faults { defect: Some(Defect::Forgetful), ..Faults::NONE };
+    assert!(forgetful.run().payments.miscounted > 0, "the audit misses a store that drops charges");
 }

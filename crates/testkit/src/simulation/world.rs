@@ -12,6 +12,7 @@ use sluicegate_core::store::{BucketCharge, CALL_TIMEOUT, Failure, Shard, StoreRe
 use sluicegate_core::{Charge, Key, Micros, Op, Place, RuleName, Timestamp};
 
 use super::node::{Node, Shards, alone, memory};
+use super::payments::{self, Clients, Step};
 use super::store::{Reports, Store};
 use super::{Arrival, Audit, Faults, Outcome, Scenario, Upset};
 
@@ -41,6 +42,7 @@ enum Event {
         heartbeat: Option<Result<Reports, Failure>>,
     },
     Upset,
+    Client(usize, Step),
 }
 
 /// The answer to the request at a position, and that request.
@@ -81,6 +83,7 @@ struct World<'a> {
     ledgers: [Ledger; USERS as usize],
     /// The recent requests under a daily quota: when, at which node, whose and for how much.
     recent: Vec<(Timestamp, usize, u64, u64)>,
+    clients: Clients,
     outcome: Outcome,
 }
 
@@ -110,6 +113,7 @@ pub(super) fn run(scenario: &Scenario) -> Outcome {
         audits: BTreeMap::new(),
         ledgers: Default::default(),
         recent: Vec::new(),
+        clients: Clients::default(),
         outcome: Outcome::default(),
     };
     for node in 0..traffic.nodes {
@@ -117,6 +121,11 @@ pub(super) fn run(scenario: &Scenario) -> Outcome {
         world.wake_at(node, first);
     }
     world.plan_upset(START);
+    if scenario.payments {
+        for (after, node, step) in payments::plan(traffic.seed, traffic.nodes, traffic.duration) {
+            world.push(START + after, Event::Client(node, step));
+        }
+    }
     let (central, policy) = alone(scenario.rules());
     for arrival in traffic.arrivals() {
         world.run_until(START + arrival.after);
@@ -242,6 +251,14 @@ impl World<'_> {
                 answers.iter().for_each(|answer| self.doubt(&answer.2))
             }
             Event::Upset => self.upset(),
+            Event::Client(node, step) => {
+                self.clients.take(
+                    &step,
+                    (node, &self.nodes[node]),
+                    self.nodes[node].now(self.time),
+                );
+                self.drive(node);
+            }
             Event::Due(..) => {}
         }
     }
@@ -271,6 +288,9 @@ impl World<'_> {
         }
         let due = self.nodes[node].dispatcher.poll_timeout(now);
         self.wake_at(node, self.nodes[node].true_time(due, self.time));
+        for (node, step) in self.clients.next() {
+            self.push(self.time, Event::Client(node, step));
+        }
         while let Ok(done) = self.decided.1.try_recv() {
             self.count(done);
         }
@@ -386,6 +406,7 @@ impl World<'_> {
         let until = healed.min(self.time + Micros(self.random.u64(10_000..2_000_000)));
         match self.random.choice(&scenario.faults.upsets).expect("there are upsets") {
             Upset::Restart => {
+                self.clients.note_crash();
                 for &(_, _, user, cost) in self
                     .recent
                     .iter()
@@ -438,6 +459,7 @@ impl World<'_> {
             let quota = rules.list()[2].quota.scaled(1000, 1);
             let key = Key::of(&user.to_be_bytes()).into_owned();
             let peek = BucketCharge {
+                payload: None,
                 bucket: RuleName::new("daily"),
                 key,
                 charge: Charge::new(quota, 1, Op::Peek),
@@ -446,6 +468,10 @@ impl World<'_> {
                 - self.store.apply([peek].into(), self.time)[0].level.remaining;
             self.outcome.forgotten += ledger.admitted.saturating_sub(counted + ledger.unsaved);
             self.outcome.overcharged += counted.saturating_sub(ledger.admitted + ledger.doubtful);
+        }
+        if self.scenario.payments {
+            let policy = self.store.engine.compile(&Default::default(), rules.into()).into();
+            self.outcome.payments = self.clients.audit(&self.store.engine, &policy, self.time);
         }
         Outcome { over: self.scenario.over(self.audits), ..self.outcome }
     }

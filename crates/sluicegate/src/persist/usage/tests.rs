@@ -51,7 +51,7 @@ fn charge(saver: &Saver, key: u32, tokens: u64, op: Op) -> u64 {
     let charge = Charge::new(quota, tokens, op);
     let engine = Engine::new(saver.memory(), Membership::new(NodeId(0)).into(), None);
     let (bucket, key) = (RuleName::new("hourly"), Key::of(&key.to_le_bytes()).into_owned());
-    let request = [BucketCharge { bucket, key, charge }].into();
+    let request = [BucketCharge::new(bucket, key, charge)].into();
     match engine.apply(&Arc::default(), request, START.into(), |it| it.ruling.level.remaining) {
         Begun::Done(remaining) => remaining,
         Begun::Waiting(_) => unreachable!("memory never makes a request wait"),

@@ -14,6 +14,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use redis::{Cmd, Value};
 use rmp::encode::{self, ByteBuf};
+use sluicegate_core::record::Payload;
 use sluicegate_core::store::{Failure, Verdicts};
 use sluicegate_core::{Charge, Timestamp};
 
@@ -29,6 +30,7 @@ pub(super) static APPLY: Script = Script::new(concat!(
     include_str!("lua/3-debt.lua"),
     include_str!("lua/4-windows.lua"),
     include_str!("lua/5-holds.lua"),
+    include_str!("lua/6-records.lua"),
     include_str!("lua/7-stored.lua"),
     include_str!("lua/8-batch.lua"),
 ));
@@ -37,12 +39,15 @@ pub(super) static APPLY: Script = Script::new(concat!(
 const STEPS_SEARCHED: usize = 8;
 
 /// A charge, and where Redis keeps its bucket.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Line {
     pub(super) bucket: Bucket,
     /// A bucket in the same slot that may hold this one's usage, until this one exists.
     pub(super) parent: Option<Bucket>,
     pub(super) charge: Charge,
+    pub(super) payload: Option<Payload>,
+    /// For a total: its field in the hash that `bucket` names.
+    pub(super) field: Option<Bucket>,
     /// Whether callers can make any number of such buckets, so that a full Redis starts no more.
     pub(super) is_unbounded: bool,
 }
@@ -82,7 +87,7 @@ impl Arguments {
                 let parent = self.position(parent);
                 self.parents.insert(key, parent);
             }
-            let step = Step::new(&line, index + 1 == count);
+            let step = Step::new(line, index + 1 == count);
             let mut latest = self.steps.iter().enumerate().rev().take(STEPS_SEARCHED);
             let equal = latest.find_map(|(at, other)| (*other == step).then_some(at));
             self.lines.push((key, equal.unwrap_or(self.steps.len())));

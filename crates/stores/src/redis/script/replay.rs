@@ -2,6 +2,7 @@
 
 use redis::Value;
 use sluicegate_core::algorithm::{Judgement, Usage};
+use sluicegate_core::record::Payload;
 use sluicegate_core::store::{Failure, FailureKind, Verdicts};
 use sluicegate_core::{Charge, Fit, Level, Micros, Op, Quota, Timestamp, Verdict};
 use smallvec::SmallVec;
@@ -23,13 +24,14 @@ pub(super) struct Replay<'a> {
 /// A line on its way through the replay.
 struct Assessed {
     key: usize,
+    step: usize,
     charge: Charge,
     fit: Fit,
-    /// A set of holds is too large to send back, so the script reports on it.
+    /// A set of holds or totals is too large to send back, so the script reports on it.
     report: Option<Report>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Report {
     total: u64,
     last_end: Timestamp,
@@ -53,13 +55,17 @@ impl<'a> Replay<'a> {
         let steps = &self.arguments.steps;
         let mut request = SmallVec::<[Assessed; 2]>::new();
         for &(key, step) in lines {
-            request.push(self.assess(key, steps[step].charge)?);
+            request.push(self.assess(key, step, steps[step].charge)?);
         }
         let is_admitted = |request: &[Assessed]| !request.iter().any(|it| it.charge.denies(it.fit));
         if request.len() > 1 && is_admitted(&request) {
             let after = longest_wait(request.iter().map(|line| (&line.charge, line.fit)));
             for line in request.iter_mut().filter(|line| is_early(&line.charge, line.fit, after)) {
-                *line = self.assess(line.key, Charge { op: Op::Queue { after }, ..line.charge })?;
+                *line = self.assess(
+                    line.key,
+                    line.step,
+                    Charge { op: Op::Queue { after }, ..line.charge },
+                )?;
             }
         }
         let admitted = is_admitted(&request);
@@ -74,29 +80,54 @@ impl<'a> Replay<'a> {
             let cause = "Redis is full, and takes no new buckets";
             return Some(Err(Failure::new(FailureKind::Full, cause)));
         }
-        request.iter().map(|line| self.apply(line, admitted)).collect::<Option<_>>().map(Ok)
+        let mut payload = None;
+        let verdicts = request.iter().map(|line| self.apply(line, admitted, &mut payload));
+        let mut verdicts: Verdicts = verdicts.collect::<Option<_>>()?;
+        verdicts.payload = payload;
+        Some(Ok(verdicts))
     }
 
-    fn assess(&mut self, key: usize, charge: Charge) -> Option<Assessed> {
+    fn assess(&mut self, key: usize, step: usize, charge: Charge) -> Option<Assessed> {
         let now = self.now;
+        if let Quota::Tally(_) = charge.quota {
+            let &Value::Int(total) = self.reports.next()? else { return None };
+            let report = Report { total: total as u64, ..Report::default() };
+            return Some(Assessed { key, step, charge, fit: Fit::NOW, report: Some(report) });
+        }
         if !matches!(charge.quota, Quota::Concurrency(_)) {
             let fit = self.usage(key, &charge.quota)?.assess(&charge, now);
-            return Some(Assessed { key, charge, fit, report: None });
+            return Some(Assessed { key, step, charge, fit, report: None });
         }
         let Value::BulkString(report) = self.reports.next()? else { return None };
         let [wait, total, last_end, found] = stored::doubles(report.first_chunk::<32>()?);
         let fit = if wait == 0 { Fit::NOW } else { Fit::RetryIn(Micros(wait)) };
         let report = Report { total, last_end: Timestamp(last_end), is_found: found == 1 };
         let fit = fit.max(Usage::default().assess(&charge, now));
-        Some(Assessed { key, charge, fit, report: Some(report) })
+        Some(Assessed { key, step, charge, fit, report: Some(report) })
     }
 
-    fn apply(&mut self, line: &Assessed, admitted: bool) -> Option<Verdict> {
+    fn apply(
+        &mut self,
+        line: &Assessed,
+        admitted: bool,
+        payload: &mut Option<Payload>,
+    ) -> Option<Verdict> {
         let (charge, now) = (&line.charge, self.now);
         let judgement = Judgement { fit: line.fit, admitted };
         let Some(report) = line.report else {
-            return Some(self.usage(line.key, &charge.quota)?.apply(charge, judgement, now));
+            let brought = self.arguments.steps[line.step].payload.as_deref().unwrap_or_default();
+            let usage = self.usage(line.key, &charge.quota)?;
+            let (verdict, given) = usage.apply_with(charge, brought, judgement, now);
+            *payload = payload.take().or(given);
+            return Some(verdict);
         };
+        if let Quota::Tally(_) = charge.quota {
+            return Some(Verdict {
+                level: Level::of_total(report.total),
+                at: now,
+                ..Verdict::of(line.fit)
+            });
+        }
         let mut verdict = Usage::default().apply(charge, judgement, now);
         let remaining = charge.quota.limit()?.saturating_sub(report.total);
         verdict.level = Level { remaining, reset: report.last_end.since(now) };

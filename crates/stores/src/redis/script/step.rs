@@ -1,20 +1,23 @@
 //! A charge in the script's terms: a shape with its numbers, a test, and an op.
 //!
 //! The test is the same for every algorithm: the wait until the bucket is down to `room` must be within
-//! `patience`. The op is `add`, `subtract`, `lease` or `reset`, and is left out where the charge's
+//! `patience`. The op is `add`, `subtract`, `lease` or `reset`, or one of a record's, and is left out where the charge's
 //! means nothing to its algorithm.
 
 use rmp::encode::{self, ByteBuf};
 use sluicegate_core::algorithm::{AHEAD_MAX, LOAN_GRID};
+use sluicegate_core::record::{Fingerprint, PENDING_LIFE, Payload, RecordOp};
 use sluicegate_core::{Charge, Micros, Mode, Op, Quota, Rate, Span, TOKENS_MAX, Timestamp};
 
-use super::Line;
-use super::stored::{COUNT, DEBT, HOLDS, LOG, WARMTH};
+use super::stored::{COUNT, DEBT, HOLDS, LOG, RECORD, TOTALS, WARMTH};
+use super::{Bucket, Line};
 
 /// What any number of lines do to their buckets.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(PartialEq)]
 pub(super) struct Step {
     pub(super) charge: Charge,
+    pub(super) payload: Option<Payload>,
+    field: Option<Bucket>,
     /// Whether it ends its request.
     pub(super) is_last: bool,
     /// Whether a full Redis refuses it for a bucket that does not exist.
@@ -22,10 +25,15 @@ pub(super) struct Step {
 }
 
 impl Step {
-    pub(super) fn new(line: &Line, is_last: bool) -> Self {
-        let Line { charge, is_unbounded, .. } = *line;
-        let adds = matches!(charge.op, Op::Force | Op::Backdate { .. } | Op::Lease(_));
-        Self { charge, is_last, needs_memory: is_unbounded && (adds || charge.op.takes()) }
+    pub(super) fn new(line: Line, is_last: bool) -> Self {
+        let Line { charge, payload, field, is_unbounded, .. } = line;
+        let adds = matches!(
+            charge.op,
+            Op::Force | Op::Backdate { .. } | Op::Lease(_) | Op::Record(RecordOp::Write(_))
+        );
+        // A total is new no more often than the bucket that it is kept beside.
+        let needs_memory = is_unbounded && field.is_none() && (adds || charge.op.takes());
+        Self { charge, payload, field, is_last, needs_memory }
     }
 
     /// Whether it is an enforced take from a token bucket whose ticks are exact in a double.
@@ -42,9 +50,15 @@ impl Step {
     pub(super) fn write(&self, out: &mut ByteBuf, now: Timestamp) {
         let mut fields = Fields { bytes: ByteBuf::with_capacity(192), count: 0 };
         fields.flag("is_last", self.is_last).flag("needs_memory", self.needs_memory);
-        fields.shape(&self.charge.quota, now);
+        fields.shape(&self.charge, now);
         fields.test(&self.charge);
         fields.op(&self.charge, now);
+        if let Some(payload) = &self.payload {
+            fields.text("payload", payload);
+        }
+        if let Some(field) = &self.field {
+            fields.text("field", &field.digest);
+        }
         _ = encode::write_map_len(out, fields.count);
         out.as_mut_vec().extend(fields.bytes.as_slice());
     }
@@ -94,8 +108,8 @@ impl Fields {
         self.kind(DEBT, rate.period()).number("rate", rate.tokens())
     }
 
-    fn shape(&mut self, quota: &Quota, now: Timestamp) -> &mut Self {
-        match *quota {
+    fn shape(&mut self, charge: &Charge, now: Timestamp) -> &mut Self {
+        match charge.quota {
             Quota::TokenBucket(q) => self.debt(q.rate).flag("lends", true),
             Quota::Throttle(q) => self.debt(q.rate),
             Quota::LeakyBucket(q) => self.debt(q.rate).flag("queues", true),
@@ -116,6 +130,14 @@ impl Fields {
                 self.kind(WARMTH, q.period).number("saves", q.saves.0);
                 self.double("token_time", q.warm_token_time()).double("cold", q.cold_pace())
             }
+            Quota::Record(_) if matches!(charge.op, Op::Record(RecordOp::Reserve(_))) => {
+                self.kind(RECORD, PENDING_LIFE).flag("is_pending", true)
+            }
+            Quota::Record(life) => self.kind(RECORD, life),
+            Quota::Tally(q) => {
+                self.number("kind", TOTALS.into()).number("expires", q.until.0);
+                q.limit.into_iter().fold(self, |fields, limit| fields.number("limit", limit))
+            }
             Quota::Unlimited | Quota::Blocked => unreachable!("a backend gets quotas that count"),
         }
     }
@@ -128,6 +150,11 @@ impl Fields {
         }
         let size = quota.limit().unwrap_or_default();
         let (room, patience) = match (quota, op) {
+            (Quota::Tally(_), _) => {
+                self.number("patience", 0);
+                return;
+            }
+            (Quota::Record(_), _) => (Some(0), Micros::ZERO),
             _ if tokens > TOKENS_MAX => (None, Micros::ZERO),
             (Quota::LeakyBucket(q), _) => (Some(0), q.max_wait),
             (Quota::WarmUp(q), _) => (Some(0), q.max_wait),
@@ -147,7 +174,22 @@ impl Fields {
         let Charge { quota, tokens, op, .. } = *charge;
         let is_window = matches!(quota, Quota::FixedWindow(_) | Quota::SlidingWindow(_));
         let name: &[u8] = match (quota, op) {
-            (_, Op::Reset) => b"reset",
+            (Quota::Record(_), Op::Record(op)) => return self.record_op(op, tokens),
+            (Quota::Record(_), Op::Undo { at }) => {
+                self.number("date", at.0);
+                b"subtract"
+            }
+            (Quota::Record(_), _) | (_, Op::Record(_) | Op::List) => return,
+            (
+                Quota::Tally(_),
+                Op::Reset
+                | Op::Clear
+                | Op::Lease(_)
+                | Op::Queue { .. }
+                | Op::Hold(_)
+                | Op::Borrow { .. },
+            ) => return,
+            (_, Op::Reset | Op::Clear) => b"reset",
             (Quota::Concurrency(_), Op::Hold(id)) => {
                 self.text("id", &id.0);
                 b"add"
@@ -162,11 +204,10 @@ impl Fields {
             }
             (_, Op::Backdate { age }) => {
                 self.number("age", if is_window { age.0.min(now.0) } else { 0 });
-                self.number("patience", 0);
                 b"add"
             }
             (_, Op::Refund) => b"subtract",
-            (_, Op::Undo { at }) => {
+            (_, Op::Undo { at } | Op::Return { at }) => {
                 self.number("date", at.0);
                 b"subtract"
             }
@@ -188,6 +229,24 @@ impl Fields {
             }
         };
         self.text("op", name).number("tokens", tokens.min(TOKENS_MAX));
-        self.flag("if_admitted", op.takes() || matches!(op, Op::Backdate { .. }));
+        self.flag("if_admitted", op.takes() || op.follows_admission());
+        if op.follows_admission() {
+            self.number("patience", 0);
+        }
+    }
+
+    fn record_op(&mut self, op: RecordOp, tokens: u64) {
+        let (name, fingerprint) = match op {
+            RecordOp::Claim(it) | RecordOp::Reserve(it) => ("claim", it),
+            RecordOp::Recall(it) => ("recall", it),
+            RecordOp::Write(it) => ("write", it),
+            RecordOp::Settle => ("settle", Fingerprint::default()),
+            RecordOp::Withdraw(date) => {
+                self.number("date", date.0);
+                ("withdraw", Fingerprint::default())
+            }
+        };
+        self.text("op", name.as_bytes()).text("fingerprint", &fingerprint);
+        self.number("tokens", tokens.min(TOKENS_MAX));
     }
 }

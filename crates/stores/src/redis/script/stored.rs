@@ -6,6 +6,7 @@
 //! | 3, a count | the window's start and length, tokens; optionally, whether it follows a used window |
 //! | 4, a log | date, total, entries |
 //! | 5, warmth | date, time booked, warmth |
+//! | 6, a record | date, expiry, fingerprint, whether it is pending, replays, final cost or false, payload |
 //!
 //! An entry is two little-endian doubles: when its tokens leave, and how many they are. Kind 1 is only
 //! read: a debt as seven bytes of when it is paid off and four of one token's time. A changed layout
@@ -13,6 +14,7 @@
 
 use rmpv::ValueRef;
 use sluicegate_core::algorithm::{CLOCK_STEP_MIN, Usage};
+use sluicegate_core::record::Record;
 use sluicegate_core::{Micros, Rate, Timestamp, Window};
 
 pub(super) const HOLDS: u8 = 0;
@@ -21,6 +23,8 @@ pub(super) const DEBT: u8 = 2;
 pub(super) const COUNT: u8 = 3;
 pub(super) const LOG: u8 = 4;
 pub(super) const WARMTH: u8 = 5;
+pub(super) const RECORD: u8 = 6;
+pub(super) const TOTALS: u8 = 7;
 
 /// The usage in a value. If that was written after `now`, the clock has been set back, and no time has
 /// passed for the bucket.
@@ -47,7 +51,7 @@ pub(super) fn read(value: &[u8], now: Timestamp) -> Option<Usage> {
             // A longer window is moved by its algorithm, which waits out a small step.
             let start = if length <= CLOCK_STEP_MIN { start.min(now) } else { start };
             let (window, tokens) = (Window { start, end: start + length }, fields.number()?);
-            return Usage::counted(window, tokens, fields.next() == Some(ValueRef::Boolean(true)));
+            return Usage::counted(window, tokens, fields.flag());
         }
         LOG => {
             let (date, _total) = (fields.date()?, fields.next());
@@ -56,6 +60,17 @@ pub(super) fn read(value: &[u8], now: Timestamp) -> Option<Usage> {
         WARMTH => {
             let date = fields.date()?;
             (date, Usage::warmed(date, fields.double()?, fields.double()?))
+        }
+        RECORD => {
+            return Some(Usage::recorded(Record {
+                date: fields.date()?,
+                expires: fields.date()?,
+                fingerprint: fields.bytes()?.try_into().ok()?,
+                is_pending: fields.flag(),
+                replays: fields.number()? as u8,
+                settled: fields.number(),
+                payload: fields.bytes()?,
+            }));
         }
         _ => return None,
     };
@@ -84,10 +99,17 @@ impl<'a> Fields<'a> {
         self.number().map(Timestamp)
     }
 
-    fn entries(&mut self) -> Option<impl Iterator<Item = (Timestamp, u64)> + use<>> {
+    fn flag(&mut self) -> bool {
+        self.next() == Some(ValueRef::Boolean(true))
+    }
+
+    fn bytes(&mut self) -> Option<Vec<u8>> {
         let ValueRef::String(bytes) = self.next()? else { return None };
-        let entries: Vec<_> = bytes.as_bytes().as_chunks::<16>().0.iter().map(entry).collect();
-        Some(entries.into_iter())
+        Some(bytes.as_bytes().to_vec())
+    }
+
+    fn entries(&mut self) -> Option<Vec<(Timestamp, u64)>> {
+        Some(self.bytes()?.as_chunks().0.iter().map(entry).collect())
     }
 }
 

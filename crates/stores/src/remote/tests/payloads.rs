@@ -7,8 +7,13 @@ use super::super::{Permission, serve};
 use super::*;
 
 fn batch(host: &Host, not_after: u64, key: &[u8], charges: &[Charge]) -> Vec<u8> {
-    let entry =
-        |charge| Entry { starts_request: true, bucket: "r", key: Key::from_bytes(key), charge };
+    let entry = |charge| Entry {
+        payload: None,
+        starts_request: true,
+        bucket: "r",
+        key: Key::from_bytes(key),
+        charge,
+    };
     let sealing = host.sealing().unwrap().fingerprint();
     let head = wire::encode(&Call::Apply { not_after: Timestamp(not_after), sealing });
     charges.iter().fold(head, |payload, &charge| wire::append(payload, &entry(charge)))

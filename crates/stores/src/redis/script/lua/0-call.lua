@@ -8,8 +8,8 @@
 -- ARGV[1]  in MessagePack: when the caller will have given up; whether Redis is full; whether every
 --          step is plain; the steps, each a quota and an op (see `step.rs`); the lines, each an index
 --          into KEYS and one into the steps; and for some buckets the index of a parent to start from
--- reply    the time, the number of requests admitted, each key's earlier value, and a REPORT for
---          each line on a set of holds. The time alone means that nothing was done: the call came
+-- reply    the time, the number of requests admitted, each key's earlier value, and a report for
+--          each line on holds or totals. The time alone means that nothing was done: the call came
 --          too late, or with a calendar window that is not the current one.
 --
 -- Numbers are doubles. Tokens are at most 2^53 and durations 2^52 microseconds, so both are exact,
@@ -18,8 +18,8 @@
 --
 -- luacheck: read globals redis struct cmsgpack KEYS ARGV
 
--- A stored value's first byte (see `stored.rs`). Holds are a sorted set instead.
-local HOLDS, SHORT_DEBT, DEBT, COUNT, LOG, WARMTH = 0, 1, 2, 3, 4, 5
+-- A stored value's first byte (see `stored.rs`). Holds are a sorted set instead, and totals a hash.
+local HOLDS, SHORT_DEBT, DEBT, COUNT, LOG, WARMTH, RECORD, TOTALS = 0, 1, 2, 3, 4, 5, 6, 7
 local TOKENS_MAX, MICROS_MAX, AHEAD_MAX, CLOCK_STEP_MIN = 2 ^ 53, 2 ^ 52, 1e6, 1e7
 local min, max, floor, ceil = math.min, math.max, math.floor, math.ceil
 

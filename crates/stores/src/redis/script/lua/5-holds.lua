@@ -65,7 +65,7 @@ SHAPES[HOLDS] = function()
     end
   end
 
-  local function report(holds, delay, is_found)
+  local function report(holds, _, delay, is_found)
     reply[#reply + 1] = struct.pack(REPORT, delay, holds.total, holds.ends, is_found and 1 or 0)
   end
 

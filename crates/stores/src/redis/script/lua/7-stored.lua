@@ -7,28 +7,32 @@ local function unused(step, key)
     return { kind = DEBT, rate = rate, period = period, at = now, whole = 0, part = 0, total = 0, entries = '' }
   end
   if kind == WARMTH then return { kind = WARMTH, at = now, booked = -step.saves, warmth = 0 } end
-  if kind == HOLDS then return { kind = HOLDS, key = key } end
+  if kind == HOLDS or kind == TOTALS then return { kind = kind, key = key } end
+  if kind == RECORD then return { kind = RECORD, expires = 0 } end
   return { kind = kind, at = 0, ends = kind == COUNT and 0 or nil, total = 0, entries = '' }
 end
 
 -- A value's state as of now, and whether it must be written again even if no op changes it.
 local function load(value)
-  local state, kind, a, b, c, d, e, _, on_loan, loans
+  local state, kind, a, b, c, d, e, f, g, h
   if value:byte() == SHORT_DEBT then
     c, b = struct.unpack('<I7I4', value, 2)
     kind, a, c, d, e = DEBT, 1, now, muldiv(max(c - now, 0), 1, 0, b)
   else
-    kind, a, b, c, d, e, _, on_loan, loans = cmsgpack.unpack(value)
+    kind, a, b, c, d, e, f, g, h = cmsgpack.unpack(value)
   end
   if kind == DEBT then
-    on_loan, loans = on_loan or 0, loans or ''
-    state = { kind = DEBT, rate = a, period = b, at = c, whole = d, part = e, total = on_loan, entries = loans }
+    state = { kind = DEBT, rate = a, period = b, at = c, whole = d, part = e, total = g or 0, entries = h or '' }
   elseif kind == LOG then
     state = { kind = LOG, at = a, total = b, entries = c }
   elseif kind == COUNT then
     state = { kind = COUNT, at = a, ends = a + b, total = c, follows_use = d, entries = '' }
   elseif kind == WARMTH then
     state = { kind = WARMTH, at = a, booked = b, warmth = c, entries = '' }
+  elseif kind == RECORD then
+    state = { kind = RECORD, date = a, expires = b, fingerprint = c }
+    state.is_pending, state.replays, state.settled, state.payload = d, e, f, g
+    return state
   else
     error('a key under the prefix holds a value that this version of sluicegate did not write')
   end

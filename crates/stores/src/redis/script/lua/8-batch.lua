@@ -18,7 +18,7 @@ for key = 1, #KEYS do reply[key + 2] = false end
 local function open(key, step)
   local state = states[key]
   if not state then
-    local value, parent = step.kind ~= HOLDS and redis.call('GET', KEYS[key]), parents[key]
+    local value, parent = not step.shape.report and redis.call('GET', KEYS[key]), parents[key]
     reply[key + 2] = value
     if value then
       state, is_changed[key] = load(value)
@@ -66,11 +66,11 @@ while first < #lines do
         states[key] = unused(step, key)
         open(key, step)
       else
-        result = step.shape.apply(state, step, op, step.tokens, wait)
+        result = step.shape.apply(state, step, op, step.tokens, wait, is_admitted)
       end
       is_changed[key] = true
     end
-    if step.kind == HOLDS then step.shape.report(states[key], wait, result) end
+    if step.shape.report then step.shape.report(states[key], step, wait, result) end
   end
   first = last + 2
 end

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 use sluicegate_core::algorithm::{CLOCK_STEP_MIN, Judgement, Usage};
+use sluicegate_core::record::{RecordOp, Tally};
 use sluicegate_core::*;
 
 use super::super::stored;
 use super::{Bucket, Keys, Line, Rig, line};
 
-const TIMELINES: u64 = 245;
+const TIMELINES: u64 = 243;
 const CALLS: usize = 40;
 const ZONES: [&str; 4] = ["UTC", "Asia/Shanghai", "America/New_York", "Australia/Lord_Howe"];
 
@@ -83,6 +84,8 @@ impl Dice {
                 Quota::FixedWindow(FixedWindow { limit, span: self.rng.choice(spans).unwrap() })
             }
             5 => Quota::Concurrency(Concurrency { limit, hold: period }),
+            7 => Quota::Record(period),
+            8 => Quota::Tally(Tally { list: 0, until: Timestamp(1 << 52), limit: Some(limit) }),
             _ => Quota::WarmUp(WarmUp {
                 rate,
                 period: self.time(),
@@ -100,7 +103,19 @@ impl Dice {
         let at = earlier.map_or(now, |(_, verdict)| verdict.at);
         let id = if let Some(&(Op::Hold(id), _)) = earlier { id } else { HoldId([0; 16]) };
         let holds = quota.family() == Family::Holds;
-        match self.rng.u8(..36) {
+        let fingerprint = [self.rng.u8(..4) / 3; 16];
+        let on_record = [
+            RecordOp::Claim(fingerprint),
+            RecordOp::Claim(fingerprint),
+            RecordOp::Reserve(fingerprint),
+            RecordOp::Recall(fingerprint),
+            RecordOp::Write(fingerprint),
+            RecordOp::Settle,
+            RecordOp::Withdraw(at),
+        ];
+        match self.rng.u8(..38) {
+            7.. if matches!(quota, Quota::Record(_)) => Op::Record(on_record[self.rng.usize(..7)]),
+            36.. => Op::Return { at },
             _ if self.is_plain && self.rng.u8(..30) > 0 => Op::Take,
             0..2 => Op::Peek,
             2 => Op::Force,
@@ -111,7 +126,7 @@ impl Dice {
             14..17 => Op::Borrow { max_wait: self.time() },
             17..19 => Op::Backdate { age: self.wait() },
             19..21 => Op::Queue { after: self.time() },
-            21 if self.rng.u8(..4) == 0 => Op::Reset,
+            21 if self.rng.u8(..4) == 0 => self.rng.choice([Op::Reset, Op::Clear]).unwrap(),
             22..27 if holds => Op::Release { id, at },
             _ if holds => Op::Hold(HoldId(self.rng.u128(..).to_le_bytes())),
             _ => Op::Take,
@@ -181,7 +196,8 @@ impl Timeline<'_> {
                 line.charge.mode = Mode::Shadow;
             }
             // A take has its bucket to itself.
-            let takes = line.charge.op.takes();
+            let takes = line.charge.op.takes() || line.charge.quota.family() == Family::Records;
+            line.payload = Some(vec![self.dice.rng.u8(..); 3].into());
             if !request.iter().any(|it| it.bucket == line.bucket && (takes || it.charge.op.takes()))
             {
                 request.push(line);
@@ -203,7 +219,7 @@ impl Timeline<'_> {
             self.is_in_range &= usage.used(now) <= TOKENS_MAX;
             (line, fit)
         };
-        let mut fits: Vec<_> = request.iter().copied().map(&mut assess).collect();
+        let mut fits: Vec<_> = request.iter().cloned().map(&mut assess).collect();
         let worst = |fits: &[(Line, Fit)]| {
             fits.iter().filter(|it| it.0.charge.can_deny()).map(|it| it.1).max().unwrap_or(Fit::NOW)
         };
@@ -212,20 +228,27 @@ impl Timeline<'_> {
                 let is_queue = matches!(line.charge.quota, Quota::LeakyBucket(_));
                 if is_queue && line.charge.op.takes() && *fit < Fit::After(after) {
                     line.charge.op = Op::Queue { after };
-                    *fit = assess(*line).1;
+                    *fit = assess(line.clone()).1;
                 }
             }
         }
         let admitted = worst(&fits).fits();
         let apply = |(line, fit): (Line, Fit)| {
             let usage = self.usage.get_mut(&line.bucket).unwrap();
-            let verdict = usage.apply(&line.charge, Judgement { fit, admitted }, now);
+            let payload = line.payload.as_deref().unwrap();
+            let (verdict, _) =
+                usage.apply_with(&line.charge, payload, Judgement { fit, admitted }, now);
             self.is_in_range &=
                 usage.used(now) < TOKENS_MAX && verdict.at.0 + self.dice.micros < TOKENS_MAX;
             self.past.entry(line.bucket).or_default().push((line.charge.op, verdict));
             verdict
         };
         fits.into_iter().map(apply).collect()
+    }
+
+    fn is_string(&mut self, bucket: Bucket) -> bool {
+        let kind: String = self.rig.query(&[b"TYPE", self.rig.name(bucket).as_bytes()]);
+        kind == "string"
     }
 
     fn stored(&mut self, bucket: Bucket) -> Usage {
@@ -238,7 +261,7 @@ impl Timeline<'_> {
         let now = self.rig.now;
         let known: Vec<_> = self.usage.keys().copied().collect();
         for &bucket in &known {
-            if self.steps_back && !self.usage[&bucket].is_holds() {
+            if self.steps_back && self.is_string(bucket) {
                 let stored = self.stored(bucket);
                 self.usage.insert(bucket, stored);
             }
@@ -252,7 +275,7 @@ impl Timeline<'_> {
         }
         self.is_in_range.then_some(())?;
         let lines = requests.concat();
-        let verdicts = self.rig.call(&requests).into_iter().flat_map(Result::unwrap);
+        let verdicts = self.rig.call(&requests).into_iter().flat_map(|it| it.unwrap().to_vec());
         for ((verdict, expected), line) in verdicts.zip(&expected).zip(&lines) {
             assert_eq!(verdict, *expected, "seed {seed}, {now:?}, {line:?} among {lines:?}");
         }
@@ -273,10 +296,13 @@ impl Timeline<'_> {
             let is_kept = usage.is_recovered_by(Timestamp(expiry)) || expiry >= Micros::MAX.0;
             assert!(is_kept, "seed {seed}: {usage:?} expires at {expiry}");
         }
-        if line.charge.quota.family() != Family::Holds {
+        if !matches!(line.charge.quota, Quota::Concurrency(_) | Quota::Tally(_)) {
             let (stored, later) = (self.stored(line.bucket), now + Micros(self.dice.time().0 / 8));
             let peek = Charge { op: Op::Peek, ..line.charge };
-            let [ours, theirs] = [&usage, &stored].map(|it| it.clone().apply_alone(&peek, later));
+            let [ours, theirs] = [&usage, &stored].map(|it| {
+                let fit = it.clone().assess(&peek, later);
+                it.clone().apply_with(&peek, &[], Judgement { fit, admitted: true }, later)
+            });
             assert_eq!(ours, theirs, "seed {seed}: {line:?} left {stored:?}, not {usage:?}");
         }
     }
@@ -295,7 +321,7 @@ fn the_script_keeps_the_state_of_the_rust() {
             let algorithm = if dice.is_plain { 0 } else { algorithm };
             (algorithm, dice.quota(algorithm))
         };
-        let rules = vec![rule((seed % 7) as u8), rule((seed / 7 % 7) as u8)];
+        let rules = vec![rule((seed % 9) as u8), rule((seed / 9 % 9) as u8)];
         rig.now = Timestamp(dice.rng.u64(1_700_000_000_000_000..2_000_000_000_000_000));
         rig.keys = Keys::new(&seed.to_string(), FleetSecret::default()).unwrap();
         let mut timeline = Timeline {

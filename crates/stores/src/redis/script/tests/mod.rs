@@ -5,7 +5,7 @@ mod timelines;
 
 use redis::{Connection, FromRedisValue, cmd};
 use sluicegate_core::store::BucketCharge;
-use sluicegate_core::{Charge, FleetSecret, Key, RuleName, Timestamp};
+use sluicegate_core::{Charge, FleetSecret, Key, Quota, RuleName, Timestamp};
 use sluicegate_testkit::redis::{Form, Redis};
 
 use super::super::keys::{Bucket, Keys};
@@ -45,7 +45,7 @@ impl Rig {
 
     fn call(&mut self, requests: &[Vec<Line>]) -> Answers {
         let mut arguments = Arguments::default();
-        requests.iter().for_each(|request| arguments.push(request.iter().copied()));
+        requests.iter().for_each(|request| arguments.push(request.iter().cloned()));
         let circumstances = Circumstances { timeout: Default::default(), is_full: self.is_full };
         let mut command = cmd("EVALSHA");
         arguments.write(command.arg(&self.script), &self.keys, self.now, circumstances);
@@ -67,8 +67,9 @@ impl Rig {
 
 /// A charge to the bucket that a name has for the key `a`.
 fn line(name: &str, charge: Charge) -> Line {
-    let named = BucketCharge { bucket: RuleName::new(name), key: Key::of(b"a"), charge };
+    let named = BucketCharge::new(RuleName::new(name), Key::of(b"a"), charge);
     let secret = FleetSecret::default();
     let (bucket, parent) = (Bucket::of(&named, &secret), Bucket::parent_of(&named, &secret));
-    Line { bucket, parent, charge, is_unbounded: true }
+    let field = matches!(charge.quota, Quota::Tally(_)).then_some(bucket);
+    Line { bucket, parent, charge, payload: None, field, is_unbounded: true }
 }

@@ -144,7 +144,7 @@ fn every_queue_of_a_request_books_the_turn_at_which_it_goes() {
     let patience = Micros::from_secs(2);
     let bank = line("bank", Charge::new(leaky(10, Micros::SECOND, patience), 1, Op::Take));
     let user = |name| line(name, Charge::new(leaky(1, Micros::SECOND, patience), 1, Op::Take));
-    let requests = ["a", "a", "b", "b", "c"].map(|name| vec![bank, user(name)]);
+    let requests = ["a", "a", "b", "b", "c"].map(|name| vec![bank.clone(), user(name)]);
     let worst = |verdicts: Verdicts| verdicts[0].fit.max(verdicts[1].fit);
     let waits: Vec<_> = rig.call(&requests).into_iter().map(|it| worst(it.unwrap())).collect();
     let after = |millis| Fit::After(Micros::from_millis(millis));

@@ -1,0 +1,99 @@
+//! Buckets that hold data besides a count: the record of a request id, and a key's total for a period.
+//!
+//! They are charged in the same request as ordinary buckets, so all or nothing with them. A store does
+//! not understand their [`Payload`]s.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Micros, Timestamp};
+
+/// Bytes that go to a bucket with a charge, or come back with the verdicts.
+pub type Payload = Box<[u8]>;
+
+/// The largest payload that goes to a bucket.
+pub const PAYLOAD_BYTES_MAX: usize = 64 << 10;
+/// A record that has not been confirmed for this long is forgotten.
+pub const PENDING_LIFE: Micros = Micros::from_secs(2);
+
+/// Tells the requests that may share an id from those that may not.
+pub type Fingerprint = [u8; 16];
+
+/// What to do to the record of a request id. Each gives back the [`Record`] if there is one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RecordOp {
+    /// Fits if there is none, and then makes it if the request is admitted. Otherwise it counts a replay.
+    Claim(Fingerprint),
+    /// As `Claim`, for a request whose other buckets are charged later. Until a `Write` confirms the
+    /// record, other claims are told to retry.
+    Reserve(Fingerprint),
+    /// As `Claim`, but makes no record.
+    Recall(Fingerprint),
+    /// Makes the record, or confirms it and replaces its payload. It may be sent twice.
+    Write(Fingerprint),
+    /// Fits if the record has no final cost, which the charge's tokens become if the request is admitted.
+    Settle,
+    /// Fits if the record is of this date and nobody has been told of it, and forgets it if the request
+    /// is admitted.
+    Withdraw(Timestamp),
+}
+
+/// What a store knows of a request id.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    /// Of the request that was admitted.
+    pub fingerprint: Fingerprint,
+    /// When that was, on the store's clock.
+    pub date: Timestamp,
+    /// When the record is forgotten.
+    pub expires: Timestamp,
+    /// Whether it has only been [reserved](RecordOp::Reserve).
+    pub is_pending: bool,
+    /// How often the request has come again.
+    pub replays: u8,
+    /// The final cost, once it has been set.
+    pub settled: Option<u64>,
+    /// What the node that admitted the request wants kept.
+    pub payload: Vec<u8>,
+}
+
+/// The quota of a total, which admits everything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Names the totals that are listed together: those of one bucket name.
+    pub list: u64,
+    /// When the total is forgotten.
+    pub until: Timestamp,
+    /// The key's limit, to be listed beside its total.
+    pub limit: Option<u64>,
+}
+
+/// One key's total.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Total {
+    /// The tokens that were added and not handed back.
+    pub used: u64,
+    /// The limit of the latest charge that added any.
+    pub limit: Option<u64>,
+    /// That charge's payload.
+    pub label: Vec<u8>,
+}
+
+/// What [`Op::List`](crate::Op::List) gives back.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    /// Some of the totals; there may be none although more follow.
+    pub page: Vec<Total>,
+    /// The payload that asks for the next page, if there is one.
+    pub next: Option<Vec<u8>>,
+}
+
+/// A value as a payload.
+pub fn to_payload(value: &impl Serialize) -> Payload {
+    postcard::to_stdvec(value).expect("a payload is plain data").into()
+}
+
+/// The value in a payload, if it is one of that type.
+pub fn from_payload<T: DeserializeOwned>(payload: &[u8]) -> Option<T> {
+    postcard::from_bytes(payload).ok()
+}

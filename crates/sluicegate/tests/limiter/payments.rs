@@ -1,0 +1,169 @@
+//! Request ids, settling, lock-outs and totals, as time passes.
+
+use std::time::Duration;
+
+use sluicegate::{
+    Action, Item, Limiter, Outcome, Reason, Request, RequestError, SettleError, UsageError,
+};
+
+use crate::{Bench, NONE, rules};
+
+const CARD: &[(&str, &str)] = &[("card", "c1")];
+
+impl Bench {
+    fn pay(&self, cost: u64, id: &str) -> sluicegate::Decision {
+        self.limiter.ask(Request::new(CARD).cost(cost).id(id)).wait()
+    }
+
+    fn left(&self) -> u64 {
+        self.limiter.check_cost(CARD, 0).remaining().unwrap()
+    }
+
+    fn attempt(&self, outcome: Outcome) {
+        self.check(CARD).take_ticket().unwrap().done(outcome, None);
+    }
+
+    fn denial(&self) -> (Option<Reason>, Option<u64>) {
+        let decision = self.check(CARD);
+        (decision.reason(), decision.retry_after().map(|wait| wait.as_secs()))
+    }
+}
+
+#[test]
+fn an_id_is_remembered_for_its_lifetime() {
+    let bench = Bench::new("{name: r, algorithm: fixed-window, limit: 100/day}");
+    assert!(!bench.pay(10, "a").is_replayed());
+    assert!(bench.at(599.9).pay(10, "a").is_replayed());
+    assert_eq!(bench.at(600.0).limiter.settle(b"a", 0).wait(), Err(SettleError::Unknown));
+    assert_eq!(bench.pay(20, "a").remaining(), Some(70));
+    assert_eq!(bench.pay(1, &"x".repeat(129)).error(), Some(&RequestError::IdTooLong));
+    assert!(Limiter::builder().id_lifetime(Duration::ZERO).build().is_err());
+}
+
+#[test]
+fn the_order_of_attributes_does_not_make_another_request() {
+    let limiter = Limiter::new(rules("{name: r, limit: 1/day}"));
+    let ask = |attributes| limiter.ask(Request::new(attributes).id("a")).wait();
+    assert!(ask(&[("a", "1"), ("b", "2")]).is_allowed());
+    assert!(ask(&[("b", "2"), ("a", "1")]).is_replayed());
+}
+
+#[test]
+fn a_refund_goes_only_to_the_window_that_still_holds_it() {
+    for algorithm in ["fixed-window", "sliding-window", "token-bucket"] {
+        let bench = Bench::new(&format!("{{name: r, algorithm: {algorithm}, limit: 5/min}}"));
+        assert!(bench.pay(5, "a").is_allowed() && bench.at(60.0).pay(5, "b").is_allowed());
+        bench.limiter.settle(b"a", 0).wait().unwrap();
+        assert_eq!(bench.left(), 0, "{algorithm}");
+        bench.limiter.settle(b"b", 0).wait().unwrap();
+        assert_eq!(bench.left(), 5, "{algorithm}");
+    }
+}
+
+#[test]
+fn a_rule_that_counts_requests_is_settled_as_one_or_none() {
+    let bench = Bench::new("{name: r, algorithm: fixed-window, limit: 5/day, unit: requests}");
+    for (id, asked, settled, left) in [("a", 300, 900, 4), ("b", 300, 0, 4), ("c", 0, 70, 3)] {
+        assert!(bench.pay(asked, id).is_allowed());
+        bench.limiter.settle(id.as_bytes(), settled).wait().unwrap();
+        assert_eq!(bench.left(), left);
+    }
+}
+
+#[test]
+fn ids_take_no_more_room_than_keys_may() {
+    let bench = Bench::with_max_keys("{name: r, limit: 1000/day}", 10);
+    assert!((0..100).all(|id| bench.pay(1, &id.to_string()).is_allowed()));
+    assert_eq!((bench.limiter.memory_status().keys, bench.left()), (10, 900));
+}
+
+#[test]
+fn a_lock_lasts_from_the_first_denial_and_is_not_prolonged() {
+    let bench = Bench::new("{name: r, per: [card], limit: 2/s, lock_for: 1min}");
+    assert_eq!(bench.passes(2, CARD), 2);
+    assert_eq!(
+        bench.limiter.check_cost(CARD, 0).reason(),
+        Some(Reason::Limit),
+        "asking locks nothing"
+    );
+    assert_eq!(bench.denial(), (Some(Reason::Locked), Some(60)));
+    assert_eq!(bench.at(59.0).denial(), (Some(Reason::Locked), Some(1)));
+    assert_eq!(bench.at(60.0).passes(3, CARD), 2);
+
+    let reset = [Item::new(&[(b"card", b"c1")], 0).action(Action::Reset)];
+    _ = bench.limiter.submit(&reset).wait();
+    assert_eq!(bench.passes(2, CARD), 2);
+}
+
+#[test]
+fn neither_another_rules_denial_nor_a_replay_locks() {
+    let bench = Bench::new("{name: r, limit: 2/min, lock_for: 1h}, {name: other, limit: 1/s}");
+    assert_eq!(bench.passes(2, NONE), 1);
+    assert!(bench.at(1.0).pay(1, "a").is_allowed() && bench.pay(1, "a").is_replayed());
+    assert!(bench.at(60.0).check(NONE).is_allowed());
+}
+
+#[test]
+fn the_error_that_uses_up_the_limit_locks_and_a_success_may_clear() {
+    for (clears, errors_to_lock) in [(false, 1), (true, 3)] {
+        let bench = Bench::new(&format!(
+            "{{name: r, per: [card], algorithm: sliding-window, limit: 3/min, count: errors,
+              reset_on_success: {clears}, lock_for: 1h}}"
+        ));
+        [Outcome::Error, Outcome::Error, Outcome::Ok, Outcome::Ok]
+            .into_iter()
+            .for_each(|it| bench.attempt(it));
+        (0..errors_to_lock).for_each(|_| bench.at(10.0).attempt(Outcome::Error));
+        assert_eq!(bench.at(610.0).denial(), (Some(Reason::Locked), Some(3000)));
+        assert!(bench.at(3610.0).check(CARD).is_allowed());
+    }
+}
+
+#[test]
+fn a_ticket_past_its_hold_hands_nothing_back() {
+    let bench = Bench::new("{name: r, algorithm: fixed-window, limit: 3/h, count: errors}");
+    let ticket = bench.check(CARD).take_ticket().unwrap().detach().wait();
+    assert!(bench.at(31.0).limiter.done(ticket.as_bytes(), Outcome::Ok, None).wait().is_err());
+    assert_eq!(bench.left(), 2);
+}
+
+#[test]
+fn totals_are_kept_for_thirteen_periods_with_shadow_overage_and_no_secret() {
+    let bench = Bench::new(
+        "{name: r, per: [card], algorithm: fixed-window, limit: 2/h, usage: true, mode: shadow}",
+    );
+    assert_eq!(bench.passes(5, &[("card", "4111111111111111")]), 5);
+    let usage = |period| bench.limiter.usage("r", period, None).wait();
+    let first = usage(None).unwrap();
+    assert_eq!(
+        (&*first.period, first.keys[0].used, first.keys[0].limit),
+        ("2027-01-15T08:00Z", 5, Some(2))
+    );
+    assert!(!first.keys[0].attributes["card"].contains("411111"));
+    bench.at(13.0 * 3600.0 - 1.0);
+    assert_eq!(
+        (usage(None).unwrap().keys, usage(Some(&first.period))),
+        (vec![], Ok(first.clone()))
+    );
+    bench.at(13.0 * 3600.0);
+    assert!(matches!(usage(Some(&first.period)), Err(UsageError::Invalid(_))));
+    assert_eq!(bench.limiter.usage("other", None, None).wait(), Err(UsageError::UnknownRule));
+}
+
+#[test]
+fn ids_locks_and_totals_outlive_a_restart() {
+    let directory = tempfile::tempdir().unwrap();
+    let list = "{name: r, per: [card], algorithm: fixed-window, limit: 9/1000day, usage: true, lock_for: 1h}";
+    let start =
+        || Limiter::builder().rules(rules(list)).data_dir(directory.path()).build().unwrap();
+    let pay = |limiter: &Limiter| limiter.ask(Request::new(CARD).cost(7).id("a")).wait();
+    let limiter = start();
+    assert!(pay(&limiter).is_allowed() && !limiter.check_cost(CARD, 3).is_allowed());
+    drop(limiter);
+
+    let limiter = start();
+    assert!(pay(&limiter).is_replayed());
+    assert_eq!(limiter.check(CARD).reason(), Some(Reason::Locked));
+    limiter.settle(b"a", 4).wait().unwrap();
+    assert_eq!(limiter.usage("r", None, None).wait().unwrap().keys[0].used, 4);
+}

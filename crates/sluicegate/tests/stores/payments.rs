@@ -1,0 +1,139 @@
+//! Request ids, settling and lock-outs.
+
+use sluicegate::{Decision, Limiter, Outcome, Reason, Request, RequestError, SettleError};
+use sluicegate_testkit::wait_until;
+
+use crate::deployment::{ALGORITHMS, Deployment, check, connect, slow_rules};
+
+const CARD: &[(&str, &str)] = &[("card", "c1")];
+/// A cluster keeps these two and an id's record in three slots.
+const AMOUNTS: &str = "{name: card, per: [card], algorithm: fixed-window, limit: 50000/1000day},
+    {name: total, limit: 1000000/1000day}";
+
+fn pay(node: &Limiter, attributes: &[(&str, &str)], cost: u64, id: &str) -> Decision {
+    node.ask(Request::new(attributes).cost(cost).id(id)).wait()
+}
+
+fn left(node: &Limiter, attributes: &[(&str, &str)]) -> u64 {
+    check(node, attributes, 0).remaining().unwrap()
+}
+
+pub fn a_retry_gets_the_first_admission_and_is_not_charged(deployment: &Deployment) {
+    let [first, second] = deployment.nodes(AMOUNTS);
+    let admitted = pay(&first, CARD, 30_000, "order-1");
+    assert_eq!((admitted.remaining(), admitted.is_replayed()), (Some(20_000), false));
+    assert!(check(&first, CARD, 5).is_allowed());
+    for node in [&first, &second] {
+        let again = pay(node, CARD, 30_000, "order-1");
+        assert!(again.is_allowed() && again.is_replayed(), "{again:?}");
+        assert_eq!((again.rule(), again.remaining()), (Some("card"), Some(20_000)));
+    }
+    for (attributes, cost) in [(CARD, 1), (&[("card", "c2")], 30_000)] {
+        let other = pay(&second, attributes, cost, "order-1");
+        assert_eq!((other.is_allowed(), other.error()), (false, Some(&RequestError::IdConflict)));
+    }
+    let later = (0..9).map(|_| pay(&second, CARD, 30_000, "order-1").reason());
+    assert_eq!(later.collect::<Vec<_>>(), [[None; 8].as_slice(), &[Some(Reason::Limit)]].concat());
+
+    assert_eq!(pay(&first, CARD, 30_000, "order-2").reason(), Some(Reason::Limit));
+    assert_eq!(pay(&second, CARD, 1, "order-2").remaining(), Some(19_994), "a denial is forgotten");
+}
+
+pub fn racing_retries_charge_once_and_agree(deployment: &Deployment) {
+    let nodes: [_; 2] = deployment.nodes(AMOUNTS);
+    for round in 0..10 {
+        let card = round.to_string();
+        let card = [("card", card.as_str())];
+        for (id, admitted) in [("fits", 6_usize), ("does not", 0)] {
+            let id = format!("{id} {round}");
+            let ask = |retry: usize| nodes[retry % 2].ask(Request::new(&card).cost(30_000).id(&id));
+            let asked: Vec<_> = (0..6).map(ask).collect();
+            let decisions: Vec<_> = asked.into_iter().map(|decision| decision.wait()).collect();
+            let count = |is: fn(&Decision) -> bool| decisions.iter().filter(|it| is(it)).count();
+            let counts = (count(Decision::is_allowed), count(Decision::is_replayed));
+            assert_eq!(counts, (admitted, admitted.saturating_sub(1)), "{decisions:?}");
+        }
+        assert_eq!(left(&nodes[0], &card), 20_000);
+    }
+}
+
+pub fn settling_sets_the_final_cost_once_from_any_node(deployment: &Deployment) {
+    let [first, second] = deployment.nodes(&slow_rules(100));
+    for algorithm in ALGORITHMS {
+        let attributes = [("algorithm", algorithm)];
+        let [refunded, lowered, raised] = ["a", "b", "c"].map(|id| format!("{algorithm} {id}"));
+        assert!(check(&first, &attributes, 10).is_allowed());
+        for id in [&refunded, &lowered, &raised] {
+            assert!(pay(&first, &attributes, 30, id).is_allowed());
+        }
+        assert_eq!(left(&first, &attributes), 0);
+        let settle = |id: &str, cost| second.settle(id.as_bytes(), cost);
+        let racing = [settle(&refunded, 0), first.settle(refunded.as_bytes(), 0)];
+        assert_eq!(racing.map(|settled| settled.wait()), [Ok(()); 2]);
+        assert_eq!(settle(&lowered, 25).wait(), Ok(()));
+        assert_eq!(left(&second, &attributes), 35, "{algorithm}");
+        assert_eq!(settle(&lowered, 24).wait(), Err(SettleError::Conflict));
+        assert_eq!(settle("never asked", 0).wait(), Err(SettleError::Unknown));
+        assert_eq!(settle(&raised, 70).wait(), Ok(()));
+        assert_eq!(check(&second, &attributes, 1).reason(), Some(Reason::Limit), "{algorithm}");
+    }
+}
+
+pub fn what_is_admitted_in_an_outage_is_charged_once_and_can_be_settled(deployment: &Deployment) {
+    let (proxy, options) = deployment.proxy();
+    let (cut_off, other) =
+        (connect(Limiter::builder().store(options), AMOUNTS), deployment.node(AMOUNTS));
+    proxy.cut();
+    let answers = [(); 2].map(|()| pay(&cut_off, CARD, 100, "order-1"));
+    assert_eq!(
+        answers.each_ref().map(|it| (it.is_allowed(), it.is_replayed())),
+        [(true, false), (true, true)]
+    );
+    assert_eq!(cut_off.settle(b"order-1", 40).wait(), Err(SettleError::StoreUnavailable));
+    proxy.heal();
+    wait_until("the store has the usage", || left(&other, CARD) == 49_900);
+    wait_until("the store has the id", || other.settle(b"order-1", 40).wait().is_ok());
+    assert!(pay(&other, CARD, 100, "order-1").is_replayed());
+    assert_eq!(left(&other, CARD), 49_960);
+}
+
+const PIN: &str =
+    "{name: pin, per: [card], algorithm: sliding-window, limit: 3/15min, count: errors,
+    lock_for: 1h}";
+
+fn attempt(node: &Limiter) -> Option<String> {
+    Some(check(node, CARD, 1).take_ticket()?.detach().wait())
+}
+
+pub fn errors_lock_a_key_on_every_node(deployment: &Deployment) {
+    let [first, second] = deployment.nodes(PIN);
+    let end = |ticket: &str, outcome| second.done(ticket.as_bytes(), outcome, None).wait();
+    let at_once: Vec<_> = (0..20).filter_map(|_| attempt(&first)).collect();
+    assert_eq!(at_once.len(), 3);
+    assert_eq!(end(&at_once[0], Outcome::Error), Ok(()));
+    assert_eq!(
+        check(&second, CARD, 1).reason(),
+        Some(Reason::Limit),
+        "only one is an error so far"
+    );
+    assert_eq!(end(&at_once[1], Outcome::Ok), Ok(()));
+    assert!(first.done(at_once[1].as_bytes(), Outcome::Ok, None).wait().is_err());
+    wait_until("the success is handed back", || left(&second, CARD) == 1);
+
+    assert_eq!(end(&at_once[2], Outcome::Error), Ok(()));
+    assert_eq!(end(&attempt(&second).unwrap(), Outcome::Error), Ok(()));
+    for node in [&second, &first] {
+        let denied = check(node, CARD, 1);
+        assert_eq!(denied.reason(), Some(Reason::Locked));
+        assert!((3_540_000..=3_600_000).contains(&denied.retry_after_ms().unwrap()), "{denied:?}");
+    }
+    assert!(check(&first, &[("card", "c2")], 1).is_allowed());
+}
+
+pub fn a_first_denial_locks_a_key_on_every_node(deployment: &Deployment) {
+    let [first, second] = deployment.nodes("{name: ban, per: [card], limit: 2/h, lock_for: 1day}");
+    let reasons = [1, 2, 1].map(|cost| check(&first, CARD, cost).reason());
+    assert_eq!(reasons, [None, Some(Reason::Locked), Some(Reason::Locked)]);
+    let denied = check(&second, CARD, 1);
+    assert_eq!((denied.reason(), denied.remaining()), (Some(Reason::Locked), Some(0)));
+}
