@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sluicegate_core::changelog::{LogCall, LogReply};
 use sluicegate_core::membership::Membership;
 use sluicegate_core::rules::{Rules, Selected};
-use sluicegate_core::{Emergency, Quota, Timestamp, Verdict};
+use sluicegate_core::{Emergency, Quota, Reason, Timestamp, Verdict};
 
 /// The limiter that a [`Live`](crate::Live) steers. A method that needs the store blocks on it.
 pub trait Host: Send + Sync {
@@ -100,6 +100,8 @@ pub struct Inspection {
     pub quota: Quota,
     /// Whether one token fits, and what is left.
     pub verdict: Verdict,
+    /// Why one token does not fit, if it does not.
+    pub reason: Option<Reason>,
     /// Whether the store was unreachable, so that this is only the node's own view.
     pub degraded: bool,
 }

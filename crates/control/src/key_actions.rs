@@ -22,15 +22,22 @@ pub(crate) fn inspect(plane: &Plane, key: &KeyRef) -> Result<KeyState, LiveError
     let rules = &plane.host.rules();
     let index = key.locate(rules)?;
     let selected = rules.select_rule(index, key.bytes(), plane.host.now());
-    let Inspection { quota, verdict, degraded } = plane.host.inspect(rules, &selected);
+    let Inspection { quota, verdict, reason, degraded } = plane.host.inspect(rules, &selected);
     let (id, now) =
         ((key.rule.clone(), rules.key_digest(index, &selected.key)), plane.logs.store.clock.now());
+    let look_up = |table: &str| {
+        let (by, name) = rules.table_columns(table)?;
+        let row = rules.row_digest(table, key.attributes.get(by)?.as_bytes());
+        Some((name.to_owned(), rules.show_value(name, &*rules.tables().table(table).get(row)?)))
+    };
     Ok(KeyState {
+        looked_up: rules.table_names().into_iter().filter_map(look_up).collect(),
         rule: key.rule.clone(),
         key: rules.show_key(index, &selected.key),
         quota: quota.to_string(),
         limit: quota.limit(),
         remaining: (quota != Quota::Unlimited).then_some(verdict.level.remaining),
+        reason,
         retry_after_ms: match verdict.fit {
             Fit::After(_) => Some(0),
             Fit::RetryIn(wait) => Some(wait.millis_up()),

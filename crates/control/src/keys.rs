@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use sluicegate_core::Reason;
 use sluicegate_core::rules::Rules;
 
 /// Of all of a key's attributes together, which every node is sent.
@@ -47,14 +48,20 @@ pub struct KeyState {
     pub limit: Option<u64>,
     /// The tokens that it has left.
     pub remaining: Option<u64>,
+    /// Why one token does not fit now, if it does not.
+    #[serde(default)]
+    pub reason: Option<Reason>,
     /// How long until one token fits; `None` if none ever will.
     pub retry_after_ms: Option<u64>,
-    /// How long until it is as good as new.
+    /// How long until it is fully refilled.
     pub reset_ms: u64,
     /// Whether the store was unreachable, so that this is only the node's own view.
     pub degraded: bool,
     /// When its temporary limit ends, if it has one.
     pub temporary_until: Option<jiff::Timestamp>,
+    /// The attributes for which a table has a row of this key's, with their values.
+    #[serde(default)]
+    pub looked_up: BTreeMap<String, String>,
 }
 
 impl KeyRef {

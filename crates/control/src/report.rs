@@ -116,6 +116,8 @@ impl fmt::Display for Mismatch {
 pub struct TableStatus {
     /// The table's name.
     pub name: String,
+    /// The attribute whose values are its keys, if a rule on this node reads it.
+    pub by: Option<String>,
     /// How many rows it has.
     pub rows: usize,
 }

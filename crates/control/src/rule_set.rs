@@ -49,6 +49,12 @@ impl RuleSet {
         self.plane.with_node(|node| self.with_history(node, |history| history.text_of(version)))
     }
 
+    /// How one version differs from another, as a unified diff. Version 0 is the empty file.
+    pub fn diff(&self, from: u64, to: u64) -> Result<String, LiveError> {
+        let text = |version| if version == 0 { Ok(String::new()) } else { self.text_of(version) };
+        Ok(diff(&text(from)?, &text(to)?))
+    }
+
     /// Checks a rules file and shows how it differs from the rules in force, changing nothing. The
     /// version is the one to give [`push`](Self::push) as `seen`.
     ///

@@ -240,8 +240,13 @@ impl Logs {
     }
 
     pub(crate) fn table_statuses(&self) -> Vec<TableStatus> {
-        let status =
-            |name: &String| TableStatus { name: name.clone(), rows: self.tables.table(name).len() };
+        let rules = self.store.host.rules();
+        let by = |name: &str| rules.table_columns(name).map(|(by, _)| by.to_owned());
+        let status = |name: &String| TableStatus {
+            by: by(name.as_str()),
+            name: name.clone(),
+            rows: self.tables.table(name).len(),
+        };
         self.table_logs.lock().keys().map(status).filter(|table| table.rows > 0).collect()
     }
 

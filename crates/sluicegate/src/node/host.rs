@@ -96,6 +96,7 @@ impl Host for Node {
                 Inspection {
                     quota: op.charge.quota,
                     verdict: op.verdict,
+                    reason: decided.ruling.reason(),
                     degraded: op.is_degraded(),
                 }
             },

@@ -1,6 +1,7 @@
 //! Resets, temporary limits and the audit trail across a fleet, and the secrets that they must keep.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sluicegate::Limiter;
@@ -15,7 +16,8 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 on_every_store!(
     a_secret_key_is_reset_and_limited_everywhere_and_written_nowhere,
-    many_limits_are_set_all_or_none
+    many_limits_are_set_all_or_none,
+    a_change_to_one_key_reloads_no_rules
 );
 
 fn a_secret_key_is_reset_and_limited_everywhere_and_written_nowhere(url: &str) {
@@ -77,4 +79,22 @@ fn many_limits_are_set_all_or_none(url: &str) {
     for refused in [vec![past], vec![raise(0, "3/h"); 100_001]] {
         assert!(matches!(b.live().set_limits(&refused, "a"), Err(LiveError::BadRequest(_))));
     }
+}
+
+fn a_change_to_one_key_reloads_no_rules(url: &str) {
+    let [a, b] = nodes(url);
+    a.live().push(&hourly(1), None, "a").unwrap();
+    await_limit(&b, 1);
+    assert_eq!((passed(&b, "u"), passed(&b, "v")), (1, 1));
+    let rules = b.rules();
+
+    a.live().table("plans").unwrap().set("w", "gold", "a").unwrap();
+    a.live().set_limit(&user("w"), "9/h", None, HOUR, "a").unwrap();
+    a.live().reset(&user("v"), "a").unwrap();
+    eventually(|| passed(&b, "v") == 1);
+    eventually(|| {
+        b.live().status().temporary_limit_count == 1 && b.live().status().tables.len() == 1
+    });
+    assert_eq!((passed(&b, "u"), passed(&b, "w")), (0, 9));
+    assert!(Arc::ptr_eq(&rules, &b.rules()));
 }

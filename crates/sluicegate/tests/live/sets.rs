@@ -86,6 +86,8 @@ fn an_edit_of_an_older_version_is_merged_and_one_version_can_be_undone() {
     assert_eq!(set.preview(&file(9, 1), Some(1)), Err(LiveError::MergeConflict { line: 3 }));
     set.push(&file(2, 3), Some(2), "y", None).unwrap();
 
+    assert!(set.diff(2, 3).unwrap().ends_with("-    limit: 1/h\n+    limit: 3/h\n"));
+    assert!(set.diff(0, 1).unwrap().contains("+rules:\n"));
     assert_eq!(set.preview_undo(2).unwrap().merged, Some(file(1, 3)));
     set.undo(2, Some(3), "x").unwrap();
     assert_eq!(set.current(), (4, file(1, 3)));

@@ -10,7 +10,7 @@ use sluicegate_testkit::redis::{Form, Redis};
 use tempfile::tempdir;
 
 use super::stores::{is_degraded, node, nodes, on_every_store, serve};
-use super::{await_limit, eventually, passed, user};
+use super::{await_error, await_limit, eventually, passed, user};
 
 const RULES: &str = "attributes: {plan: {table: plans, by: user, default: free}}
 rules: [{name: r, per: [user], limit: 1/h, scope: node, overrides: [{when: {plan: gold}, limit: 5/h}]}]";
@@ -43,6 +43,9 @@ fn a_table_is_replaced_whole_and_changed_by_the_row(url: &str) {
         rows > 0
     });
     assert_eq!((passed(&b, "u29999"), passed(&b, "v")), (5, 1));
+
+    assert_eq!(b.live().inspect(&user("u1")).unwrap().looked_up["plan"], "gold");
+    assert_eq!(b.live().status().tables[0].by.as_deref(), Some("user"));
 
     plans(&b).set("w", "gold", "b").unwrap();
     plans(&b).remove("u0", "b").unwrap();
@@ -152,4 +155,18 @@ fn the_nodes_put_back_the_tables_and_limits_that_redis_has_lost() {
     redis.servers()[0].order(&["EVAL", evict, "0"]);
     let late = node(&redis.url()).build().unwrap();
     eventually(|| rows(&late) == 101);
+}
+
+#[test]
+fn a_table_under_another_fleet_secret_is_an_error_until_it_is_loaded_again() {
+    let data = tempdir().unwrap();
+    let start =
+        |secret| Limiter::builder().data_dir(data.path()).fleet_secret(secret).build().unwrap();
+    plans(&start(b"the first secret of the fleet")).load(&gold(1), "a").unwrap();
+    let limiter = start(b"the other secret of the fleet");
+    await_error(&limiter, "another fleet secret");
+    assert!(plans(&limiter).set("v", "gold", "a").is_err());
+    plans(&limiter).load(&gold(1), "a").unwrap();
+    eventually(|| limiter.live().status().error.is_none());
+    assert_eq!(plans(&limiter).get("u0").as_deref(), Ok("gold"));
 }

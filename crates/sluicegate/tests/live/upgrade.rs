@@ -27,8 +27,10 @@ fn data_directory(name: &str, state: &str) -> TempDir {
 }
 
 fn data_directory_for(url: &str) -> TempDir {
-    let digest: String =
-        Sha256::digest(url)[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+    let digest: String = Sha256::digest(format!("{url} (key prefix sg)"))[..6]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
     data_directory(&format!("control-{digest}.state"), include_str!("v0_1/control-redis.state"))
 }
 
