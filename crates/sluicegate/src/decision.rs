@@ -9,8 +9,10 @@ use serde::{Serialize, Serializer};
 use sluicegate_core::engine::{Decided, Ruling};
 use sluicegate_core::{BucketOp, Fit, Micros, Mode, Policy, Quota, Reason, RequestError, RuleName};
 
+use crate::limiter::RequestId;
 use crate::node::{Deliver, Node};
 use crate::ticket::Ticket;
+use crate::{Pending, SettleError};
 
 /// Whether a request may go ahead, and the state of the rule that came closest to stopping it.
 ///
@@ -33,6 +35,7 @@ struct Rare {
     error: Option<RequestError>,
     would_deny: Vec<RuleName>,
     is_replayed: bool,
+    id: Option<RequestId>,
 }
 
 impl Drop for Notes {
@@ -89,6 +92,22 @@ impl Decision {
     /// Ends its ticket as that of a call that was never made.
     pub(crate) fn abandon(&mut self) {
         self.ticket.take().into_iter().for_each(|ticket| ticket.abandon(Duration::ZERO));
+    }
+
+    /// The same decision, by which its request can be settled.
+    pub(crate) fn with_id(mut self, id: RequestId) -> Self {
+        let notes = self.notes.get_or_insert_with(|| Notes::of(&[], None, false));
+        notes.0.get_or_insert_default().id = Some(id);
+        self
+    }
+
+    /// Sets the final cost of an admitted request that had an [id](crate::Request::id), as
+    /// [`Limiter::settle`](crate::Limiter::settle) does.
+    pub fn settle(&self, cost: u64) -> Pending<Result<(), SettleError>> {
+        match self.rare().and_then(|rare| rare.id.as_ref()) {
+            Some(id) if self.is_allowed() => id.settle(cost),
+            _ => Pending::Ready(Err(SettleError::Unknown)),
+        }
     }
 
     fn rare(&self) -> Option<&Rare> {

@@ -1,6 +1,7 @@
 //! The Redis store without leases beside a plain Lua token bucket, and its return after a failover.
 
 mod failover;
+mod stages;
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -13,6 +14,8 @@ use sluicegate_testkit::redis::{Form, Redis, Server};
 use sluicegate_testkit::wait_until;
 
 const TURN: Duration = Duration::from_millis(400);
+/// A timeout that a busy machine does not reach.
+const PATIENT: Duration = Duration::from_millis(900);
 const HOT_KEYS: usize = 100_000;
 /// Fills Redis's tables as a million keys do.
 const STORED_KEYS: usize = 250_000;
@@ -114,10 +117,9 @@ fn bytes_a_key(contender: &mut dyn Contender, server: &Server) -> Result<f64> {
 
 fn beside_the_plain_bucket() -> Result<()> {
     let (redis, cluster) = (Redis::start(Form::Standalone), Redis::start(Form::Cluster));
-    let patient = Duration::from_millis(900);
     let mut plain = Plain::connect(&redis.url())?;
     let (mut ours, mut clustered) =
-        (unleased(&redis.url(), patient)?, unleased(&cluster.url(), patient)?);
+        (unleased(&redis.url(), PATIENT)?, unleased(&cluster.url(), PATIENT)?);
 
     table(
         "Unleased decisions a second on Redis",
@@ -156,15 +158,15 @@ fn beside_the_plain_bucket() -> Result<()> {
     Ok(())
 }
 
-/// With `throughput` or `failover` as its argument, runs only that part.
+/// With `throughput`, `stages` or `failover` as its argument, runs only that part.
 fn main() -> Result<()> {
-    let part = std::env::args().nth(1);
-    ensure!(matches!(part.as_deref(), None | Some("throughput" | "failover")), "unknown part");
-    if part.as_deref() != Some("failover") {
-        beside_the_plain_bucket()?;
-    }
-    if part.as_deref() != Some("throughput") {
-        failover::run()?;
-    }
-    Ok(())
+    let parts: [(_, fn() -> _); 3] = [
+        ("throughput", beside_the_plain_bucket),
+        ("stages", stages::run),
+        ("failover", failover::run),
+    ];
+    let wanted = std::env::args().nth(1);
+    let is_wanted = |name| wanted.as_deref().is_none_or(|wanted| wanted == name);
+    ensure!(parts.iter().any(|(name, _)| is_wanted(*name)), "unknown part");
+    parts.iter().filter(|(name, _)| is_wanted(*name)).try_for_each(|(_, run)| run())
 }

@@ -1,6 +1,6 @@
 //! Request ids, settling and usage.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures_channel::oneshot;
 use futures_util::FutureExt;
@@ -13,6 +13,30 @@ use crate::{Decision, Pending, Request, SettleError, UsageError, UsageNotice, Us
 
 type Settled = Result<(), SettleError>;
 
+/// A request's id, and the node to settle it on.
+#[derive(Debug)]
+pub(crate) struct RequestId {
+    node: Weak<Node>,
+    id: Box<[u8]>,
+}
+
+impl RequestId {
+    pub(crate) fn settle(&self, cost: u64) -> Pending<Settled> {
+        let (sender, mut receiver) = oneshot::channel();
+        if let Some(node) = self.node.upgrade() {
+            settle(&node, Settling::new(&self.id, cost), sender);
+        } else {
+            drop(sender);
+        }
+        match receiver.try_recv() {
+            Ok(Some(settled)) => Pending::Ready(settled),
+            _ => Pending::Later(
+                receiver.map(|it| it.unwrap_or(Err(SettleError::StoreUnavailable))).boxed(),
+            ),
+        }
+    }
+}
+
 impl Limiter {
     #[inline(never)]
     pub(super) fn ask_with_id<N: AsRef<[u8]>, V: AsRef<[u8]>>(
@@ -20,7 +44,8 @@ impl Limiter {
         request: &Request<'_, N, V>,
         id: &[u8],
     ) -> Pending<Decision> {
-        self.run(WithId(request.matching(), id), ToDecision)
+        let kept = self.request_id(id);
+        self.run(WithId(request.matching(), id), ToDecision).map(|decision| decision.with_id(kept))
     }
 
     /// Sets the final cost of the admitted request with this [id](Request::id), from any node. Cost 0
@@ -39,14 +64,11 @@ impl Limiter {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn settle(&self, id: &[u8], cost: u64) -> Pending<Result<(), SettleError>> {
-        let (sender, mut receiver) = oneshot::channel();
-        settle(&self.node, Settling::new(id, cost), sender);
-        match receiver.try_recv() {
-            Ok(Some(settled)) => Pending::Ready(settled),
-            _ => Pending::Later(
-                receiver.map(|it| it.unwrap_or(Err(SettleError::StoreUnavailable))).boxed(),
-            ),
-        }
+        self.request_id(id).settle(cost)
+    }
+
+    fn request_id(&self, id: &[u8]) -> RequestId {
+        RequestId { node: Arc::downgrade(&self.node), id: id.into() }
     }
 
     /// A page of the keys that a rule with `usage` has admitted anything for. The `period` is one of the

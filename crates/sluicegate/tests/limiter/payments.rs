@@ -71,6 +71,16 @@ fn a_rule_that_counts_requests_is_settled_as_one_or_none() {
 }
 
 #[test]
+fn a_decision_settles_its_own_request_and_no_other() {
+    let bench = Bench::new("{name: r, algorithm: fixed-window, limit: 100/day}");
+    let (admitted, conflicting) = (bench.pay(30, "a"), bench.pay(31, "a"));
+    for other in [conflicting, bench.check(CARD)] {
+        assert_eq!(other.settle(0).wait(), Err(SettleError::Unknown));
+    }
+    assert_eq!((admitted.settle(9).wait(), bench.left()), (Ok(()), 90));
+}
+
+#[test]
 fn ids_take_no_more_room_than_keys_may() {
     let bench = Bench::with_max_keys("{name: r, limit: 1000/day}", 10);
     assert!((0..100).all(|id| bench.pay(1, &id.to_string()).is_allowed()));

@@ -1,5 +1,6 @@
 //! Request ids, settling and lock-outs.
 
+use sluicegate::live::KeyRef;
 use sluicegate::{Decision, Limiter, Outcome, Reason, Request, RequestError, SettleError};
 use sluicegate_testkit::wait_until;
 
@@ -136,4 +137,6 @@ pub fn a_first_denial_locks_a_key_on_every_node(deployment: &Deployment) {
     assert_eq!(reasons, [None, Some(Reason::Locked), Some(Reason::Locked)]);
     let denied = check(&second, CARD, 1);
     assert_eq!((denied.reason(), denied.remaining()), (Some(Reason::Locked), Some(0)));
+    second.live().reset(&KeyRef::new("ban", CARD.iter().copied()), "support").unwrap();
+    wait_until("the lock is lifted", || check(&first, CARD, 2).is_allowed());
 }
