@@ -100,7 +100,10 @@ impl<'a, I: Iterator<Item = Attribute<'a>> + Clone> Request<'a> for WithId<'a, I
         (record.role, record.payload) =
             (Role::Id, Some(list.sequel.admission(list.policy, list.ops, false).into_payload()));
         // A retry cannot be told without the store, which a rule that denies without it must not risk.
-        if list.ops.iter().any(|op| op.scope == Scope::Fleet && op.on_failure == OnFailure::Deny) {
+        let is_strict = |op: &BucketOp<'_>| {
+            op.scope == Scope::Fleet && op.on_failure == OnFailure::Deny && op.charge.can_deny()
+        };
+        if list.ops.iter().any(is_strict) {
             record.on_failure = OnFailure::Deny;
         }
         list.ops.push(record);
