@@ -10,6 +10,9 @@ use twox_hash::XxHash3_128;
 
 use crate::{Micros, Timestamp};
 
+/// The topic for a node's latest denials, which stays up for a moment after the node has left.
+pub const DENIALS_TOPIC: &str = "denials";
+
 /// A node that uses this one as its store, and has reported nothing for this long has left.
 const CLIENT_LIFE: Micros = Micros::SECOND;
 /// Far above the topics that there are; a client cannot make a token server remember more.

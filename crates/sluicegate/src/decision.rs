@@ -47,7 +47,7 @@ impl Drop for Notes {
 
 /// Whether the rule is in shadow mode and does not fit, or one of its stages does not.
 #[inline(always)]
-fn would_deny(op: &BucketOp<'_>) -> bool {
+pub(crate) fn would_deny(op: &BucketOp<'_>) -> bool {
     op.flagged || (op.charge.mode == Mode::Shadow && !op.fit().fits())
 }
 

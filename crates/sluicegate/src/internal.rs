@@ -9,13 +9,21 @@ use sluicegate_core::engine::{Attribute, Begun, CLIENTS_TOPIC, Decided, Item};
 use sluicegate_core::{BucketOp, Policy};
 
 use crate::decision::{Decision, ToDecision};
+use crate::denials::Label;
 use crate::node::{Deliver, Node};
+use crate::report::{Report, ToReport};
 use crate::{Limiter, Pending, Request, Timestamp};
 
 /// A limiter's calls for sluicegate's own crates.
 pub trait Internal {
     /// As [`Limiter::submit`], without each rule's part.
     fn decide(&self, items: &[Item<'_>]) -> Pending<Decision>;
+
+    /// As [`decide`](Self::decide), with a [trace id](Request::trace_id), which may be empty.
+    fn decide_traced(&self, items: &[Item<'_>], trace_id: &[u8]) -> Pending<Decision>;
+
+    /// As [`Limiter::submit`], with a [trace id](Request::trace_id), which may be empty.
+    fn submit_traced(&self, items: &[Item<'_>], trace_id: &[u8]) -> Pending<Report>;
 
     /// As [`Limiter::check_cost`] on the memory store, and shows `observe` each rule's operation.
     fn check_observed<N: AsRef<[u8]>, V: AsRef<[u8]>>(
@@ -40,7 +48,16 @@ pub trait Internal {
 impl Internal for Limiter {
     #[inline]
     fn decide(&self, items: &[Item<'_>]) -> Pending<Decision> {
-        self.run(items, ToDecision)
+        self.decide_traced(items, &[])
+    }
+
+    #[inline]
+    fn decide_traced(&self, items: &[Item<'_>], trace_id: &[u8]) -> Pending<Decision> {
+        self.run(items, Label { id: &[], trace_id }, ToDecision)
+    }
+
+    fn submit_traced(&self, items: &[Item<'_>], trace_id: &[u8]) -> Pending<Report> {
+        self.run(items, Label { id: &[], trace_id }, ToReport)
     }
 
     #[inline]

@@ -16,6 +16,7 @@
 
 mod clock;
 mod decision;
+pub mod denials;
 mod histogram;
 #[cfg(feature = "http")]
 pub mod http;

@@ -3,6 +3,8 @@
 use sluicegate_core::engine::{Attribute, Matching};
 use sluicegate_core::stage::Terms;
 
+use crate::denials::Label;
+
 /// A request for [`Limiter::ask`](crate::Limiter::ask).
 ///
 /// ```
@@ -18,14 +20,14 @@ use sluicegate_core::stage::Terms;
 pub struct Request<'a, N, V> {
     attributes: &'a [(N, V)],
     terms: Terms,
-    pub(crate) id: Option<&'a [u8]>,
+    pub(crate) label: Label<'a>,
 }
 
 impl<'a, N: AsRef<[u8]>, V: AsRef<[u8]>> Request<'a, N, V> {
     /// A request of cost 1, with pairs of name and value as text or bytes.
     #[inline(always)]
     pub fn new(attributes: &'a [(N, V)]) -> Self {
-        Self { attributes, terms: Terms::take(1), id: None }
+        Self { attributes, terms: Terms::take(1), label: Label::default() }
     }
 
     /// Gives it another cost. Cost 0 charges nothing, and is allowed exactly when cost 1 would be.
@@ -40,7 +42,14 @@ impl<'a, N: AsRef<[u8]>, V: AsRef<[u8]>> Request<'a, N, V> {
     /// the cost can be [settled](crate::Limiter::settle). An empty id is none.
     #[inline(always)]
     pub fn id(mut self, id: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        self.id = Some(id.as_ref()).filter(|id| !id.is_empty());
+        self.label.id = id.as_ref();
+        self
+    }
+
+    /// Names its trace in the [denial log](crate::denials): a `traceparent` header, or the trace id alone.
+    #[inline(always)]
+    pub fn trace_id(mut self, trace_id: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        self.label.trace_id = trace_id.as_ref();
         self
     }
 

@@ -85,7 +85,7 @@ pub trait Backend: Send + Sync {
     /// Sends this node's report, and brings the membership's other reports and document up to date.
     fn heartbeat(&self) -> BoxFuture<'_, Result<(), Failure>>;
 
-    /// Takes this node's report down, but for its last counts.
+    /// Takes this node's report down, but for its last counts and denials.
     fn leave(&self) -> BoxFuture<'_, ()>;
 
     /// Stores `text` if the revision is still `seen`, and says whether it was. Either way the

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sluicegate_core::membership::{Document, Membership, NodeId, NodeReport};
+use sluicegate_core::membership::{Document, Membership, NodeId, NodeReport, DENIALS_TOPIC};
 use sluicegate_core::store::Failure;
 
 use crate::backend::{Backend, within_document_timeout};
@@ -10,11 +10,11 @@ use crate::backend::{Backend, within_document_timeout};
 /// The topic for what a node has decided.
 const COUNTS_TOPIC: &str = "metrics";
 
-/// What a node leaves behind: its last counts, which stay until they run out.
+/// What a node leaves behind: its last counts and denials, which stay until they run out.
 pub(crate) fn last(membership: &Membership) -> BTreeMap<NodeId, NodeReport> {
-    let own = membership.outgoing().remove(&membership.node());
-    let counts = own.and_then(|mut own| own.remove_entry(COUNTS_TOPIC));
-    counts.map(|counts| (membership.node(), [counts].into())).into_iter().collect()
+    let mut own = membership.outgoing().remove(&membership.node()).unwrap_or_default();
+    own.retain(|topic, _| [COUNTS_TOPIC, DENIALS_TOPIC].contains(&topic.as_str()));
+    (!own.is_empty()).then(|| (membership.node(), own)).into_iter().collect()
 }
 
 /// Waits for the swap of the store's document for `text`. Whichever way that goes, the membership

@@ -27,6 +27,12 @@ pub use attributes::{Ambiguous, Attributes, Head, Value};
 pub use proxies::{NotARange, TrustedProxies, parse_range};
 pub use response::{each_header, insert_headers};
 
+/// A request's `traceparent` header, for [`Request::trace_id`](crate::Request::trace_id); empty if it has none.
+#[inline]
+pub fn traceparent(headers: &(impl Headers + ?Sized)) -> &[u8] {
+    headers.values("traceparent").next().unwrap_or_default()
+}
+
 /// A request's headers, however its server keeps them.
 pub trait Headers {
     /// The value of each line with this name, in any letter case, in the order that they came.

@@ -45,7 +45,8 @@ impl Limiter {
         id: &[u8],
     ) -> Pending<Decision> {
         let kept = self.request_id(id);
-        self.run(WithId(request.matching(), id), ToDecision).map(|decision| decision.with_id(kept))
+        self.run(WithId(request.matching(), id), request.label, ToDecision)
+            .map(|decision| decision.with_id(kept))
     }
 
     /// Sets the final cost of the admitted request with this [id](Request::id), from any node. Cost 0

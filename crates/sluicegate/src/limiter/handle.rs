@@ -9,6 +9,7 @@ use sluicegate_core::stage::Terms;
 
 use super::Limiter;
 use crate::decision::{Decision, ToDecision};
+use crate::denials::Label;
 use crate::node::{Active, Local};
 use crate::{Error, Pending, RuleName};
 
@@ -94,7 +95,7 @@ impl RuleHandle {
             self.locate(&local.active)
         };
         let request = OneRule((index != NO_RULE).then_some(index as usize), key, Terms::take(cost));
-        self.limiter.node.decide(local, request, now, ToDecision)
+        self.limiter.node.decide(local, request, Label::default(), now, ToDecision)
     }
 
     #[cold]

@@ -84,6 +84,7 @@ impl Housekeeper {
         drop(threads);
         if let Some(driver) = &node.driver {
             node.meters.report_last(&node.engine, &**node, node.clock.now().wall);
+            node.denials.report_last(&**node);
             driver.close();
         }
         directory.map_or(Ok(()), |directory| directory.lock().save_all(node.clock.now().wall))

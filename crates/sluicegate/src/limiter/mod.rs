@@ -23,6 +23,7 @@ pub use self::builder::Builder;
 pub use self::handle::RuleHandle;
 use self::housekeeper::Housekeeper;
 use crate::decision::{Decision, ToDecision};
+use crate::denials::{Denials, Label};
 use crate::live::Live;
 use crate::metrics::{HasStore, Metrics, Sources};
 use crate::node::{Deliver, Node};
@@ -138,9 +139,9 @@ impl Limiter {
         &self,
         request: Request<'_, N, V>,
     ) -> Pending<Decision> {
-        match request.id {
-            None => self.run(request.matching(), ToDecision),
-            Some(id) => self.ask_with_id(&request, id),
+        match request.label.id {
+            [] => self.run(request.matching(), request.label, ToDecision),
+            id => self.ask_with_id(&request, id),
         }
     }
 
@@ -158,17 +159,18 @@ impl Limiter {
     /// # Ok::<(), sluicegate::Error>(())
     /// ```
     pub fn submit(&self, items: &[Item<'_>]) -> Pending<Report> {
-        self.run(items, ToReport)
+        self.run(items, Label::default(), ToReport)
     }
 
     #[inline(always)]
     pub(crate) fn run<'a, D: Deliver>(
         &self,
         request: impl engine::Request<'a>,
+        label: Label<'_>,
         deliver: D,
     ) -> Pending<D::Output> {
         let now = self.node.now();
-        self.node.decide(&self.node.local(), request, now, deliver)
+        self.node.decide(&self.node.local(), request, label, now, deliver)
     }
 
     /// A handle that charges the one named rule, whatever its `match` says.
@@ -229,6 +231,11 @@ impl Limiter {
     pub fn metrics(&self) -> Metrics<'_> {
         let Node { engine, meters, clock, .. } = &*self.node;
         Metrics::of(meters, Sources { engine, clock, live: &self.shared.live, store: &*self.node })
+    }
+
+    /// The latest requests that were denied.
+    pub fn denials(&self) -> Denials<'_> {
+        Denials { log: &self.node.denials, host: &*self.node }
     }
 
     /// The breakers, adaptive limits and anomalies.

@@ -26,6 +26,7 @@ use thread_local::ThreadLocal;
 pub(crate) use self::driver::Driver;
 pub(crate) use self::ticket_keys::{TicketKey, TicketKeys};
 use crate::clock::Clock;
+use crate::denials::{DenialLog, Label, ThreadSlots};
 use crate::metrics::{HasStore, Meters, RuleMeters, ThreadCounters};
 use crate::pending::Pending;
 use crate::store::StoreStatus;
@@ -44,6 +45,7 @@ pub(crate) struct Active {
 pub(crate) struct Local {
     pub(crate) active: Active,
     counters: ThreadCounters,
+    denials: Arc<ThreadSlots>,
 }
 
 /// What the caller of [`Node::decide`] makes of a decision. It may be asked on another thread.
@@ -71,6 +73,7 @@ pub(crate) struct Node {
     pub(crate) engine: Engine,
     pub(crate) driver: Option<Driver>,
     pub(crate) meters: Meters,
+    pub(crate) denials: DenialLog,
     pub(crate) ticket_keys: TicketKeys,
     /// The logs of the memory store.
     pub(crate) logs: MemoryLogs,
@@ -94,6 +97,7 @@ impl Node {
         Self {
             ticket_keys,
             meters: Meters::new(&clock),
+            denials: DenialLog::default(),
             clock,
             engine,
             driver,
@@ -150,7 +154,8 @@ impl Node {
     fn refresh(&self) -> Ref<'_, Local> {
         let fresh = || {
             let active = Active::clone(&self.active.load());
-            Local { counters: self.meters.for_thread(&active.meters), active }
+            let denials = self.denials.recorder.for_thread();
+            Local { counters: self.meters.for_thread(&active.meters), denials, active }
         };
         let cell = self.locals.get_or(|| RefCell::new(fresh()));
         // A check made from inside another finishes on the same rules as that one.
@@ -188,6 +193,7 @@ impl Node {
         self: &Arc<Self>,
         local: &Local,
         request: impl Request<'a>,
+        label: Label<'_>,
         now: Now,
         deliver: D,
     ) -> Pending<D::Output> {
@@ -200,13 +206,14 @@ impl Node {
             #[inline(always)]
             |decided| {
                 local.counters.record(&decided);
+                self.denials.recorder.record(&local.denials, &local.active, &decided, label);
                 deliver.take().expect("it is taken once").deliver(self, policy, decided)
             },
         );
         match begun {
             Begun::Done(output) => Pending::Ready(output),
             Begun::Waiting(waiting) => {
-                self.wait(&local.active, *waiting, deliver.expect("it was not taken"))
+                self.wait(&local.active, *waiting, label, deliver.expect("it was not taken"))
             }
         }
     }
@@ -216,12 +223,15 @@ impl Node {
         self: &Arc<Self>,
         active: &Active,
         waiting: Waiting,
+        label: Label<'_>,
         deliver: D,
     ) -> Pending<D::Output> {
         let (node, active, (sender, receiver)) =
             (Arc::clone(self), active.clone(), oneshot::channel());
+        let label = label.into_owned();
         self.engine.enqueue(waiting, move |decided| {
             let local = node.local();
+            node.denials.recorder.record(&local.denials, &active, &decided, label.as_label());
             if local.active.version == active.version {
                 local.counters.record(&decided);
             } else {
@@ -258,6 +268,7 @@ impl Node {
         });
         let now = self.clock.now();
         self.meters.tick(&self.engine, self, now.wall);
+        self.denials.tick(self);
         self.engine.tick(&self.policy(), now);
         if !self.clock.is_manual() {
             self.engine.tick_stages(now.wall);

@@ -8,7 +8,7 @@ use http::{Request, Response};
 use tower_service::Service;
 
 use super::{Known, ResponseBody, ResponseFuture, Settings, refusal};
-use crate::http::{Ambiguous, Attributes, Head};
+use crate::http::{Ambiguous, Attributes, Head, traceparent};
 use crate::{Decision, Pending, Rules};
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer). Clones share the limiter's buckets.
@@ -61,18 +61,24 @@ impl Settings {
         self.limiter.with_rules(|rules| {
             let attributes =
                 Attributes::read(rules, &Head::of(request, self.client(rules, request)))?;
+            let trace = traceparent(request.headers());
             Ok(match request.extensions().get::<Known>() {
-                None => self.limiter.check_async(&attributes, 1),
-                Some(known) => self.check_known(known, &attributes),
+                None => self.limiter.ask(crate::Request::new(&attributes).trace_id(trace)),
+                Some(known) => self.check_known(known, &attributes, trace),
             })
         })
     }
 
-    fn check_known(&self, known: &Known, carried: &Attributes<'_>) -> Pending<Decision> {
+    fn check_known(
+        &self,
+        known: &Known,
+        carried: &Attributes<'_>,
+        trace: &[u8],
+    ) -> Pending<Decision> {
         let told = known.attributes.iter().map(|(name, value)| (*name, &value[..]));
         let all = told.chain(carried.iter().map(|(name, value)| (*name, value.as_ref())));
         let all: smallvec::SmallVec<[_; 12]> = all.collect();
-        self.limiter.check_async(&all, known.cost.unwrap_or(1))
+        self.limiter.ask(crate::Request::new(&all).cost(known.cost.unwrap_or(1)).trace_id(trace))
     }
 
     /// The client's address, if any rule reads it.
