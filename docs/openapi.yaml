@@ -243,6 +243,19 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Audit" }
         default: { $ref: "#/components/responses/Failure" }
+  /v1/denials:
+    get:
+      operationId: denials
+      summary: List the requests that any node has denied, the latest first
+      description: Any other parameter is the name of an attribute in the rule's key, with its value as sent or as shown.
+      parameters:
+        - { name: id, in: query, schema: { type: string } }
+        - { name: trace_id, in: query, schema: { type: string } }
+        - { name: rule, in: query, schema: { type: string } }
+        - { name: limit, in: query, schema: { type: integer, default: 100, maximum: 10000 } }
+      responses:
+        "200": { $ref: "#/components/responses/Denials" }
+        default: { $ref: "#/components/responses/Failure" }
   /v1/tables/{name}:
     put:
       operationId: loadTable
@@ -429,6 +442,11 @@ components:
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Audit" }
+    Denials:
+      description: The denials.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Denials" }
     Grant:
       description: The token's name, its roles, and the rule sets that it is confined to.
       content:
@@ -469,7 +487,7 @@ components:
 
   schemas:
     Reason:
-      enum: [limit, too-large, blocked, breaker-open, store-unavailable, emergency, null]
+      enum: [limit, too-large, blocked, breaker-open, store-unavailable, emergency, locked, invalid, null]
     Mode:
       enum: [allow-all, deny-all, fail-open, fail-closed, "off"]
     Question:
@@ -478,6 +496,7 @@ components:
       properties:
         attributes: { type: object, maxProperties: 64, additionalProperties: { type: [string, integer, boolean, "null"] } }
         cost: { type: integer, minimum: 0, maximum: 9007199254740992, default: 1 }
+        trace_id: { type: [string, "null"], description: For the denial log. It outranks a traceparent header. }
     Decision:
       type: object
       additionalProperties: false
@@ -636,6 +655,29 @@ components:
         node: { type: string }
         action: { type: string }
         details: { description: "What was changed, with secret values concealed." }
+    Denials:
+      type: object
+      additionalProperties: false
+      required: [denials, unlisted]
+      properties:
+        denials: { type: array, items: { $ref: "#/components/schemas/Denial" } }
+        unlisted: { type: integer, description: The denials that came too fast to be listed. }
+    Denial:
+      type: object
+      additionalProperties: false
+      required: [time, first_time, count, id, trace_id, rule, key, attributes, reason, shadow, node]
+      properties:
+        time: { type: string, format: date-time }
+        first_time: { type: string, format: date-time }
+        count: { type: integer }
+        id: { type: [string, "null"] }
+        trace_id: { type: [string, "null"] }
+        rule: { type: [string, "null"] }
+        key: { type: [string, "null"] }
+        attributes: { type: object, additionalProperties: { type: string } }
+        reason: { $ref: "#/components/schemas/Reason" }
+        shadow: { type: boolean }
+        node: { type: string }
     SetSwitch:
       type: object
       additionalProperties: false

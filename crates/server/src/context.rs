@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use sluicegate::http::{Ambiguous, Attributes, Head, Headers, TrustedProxies};
+use sluicegate::http::{Ambiguous, Attributes, Head, Headers, TrustedProxies, traceparent};
 use sluicegate::internal::Internal;
-use sluicegate::{Attribute, Decision, Item, Limiter, Pending};
+use sluicegate::{Attribute, Decision, Item, Limiter, Pending, Request};
 use sluicegate_core::TOKENS_MAX;
 use smallvec::SmallVec;
 
@@ -56,6 +56,7 @@ pub(crate) struct Context {
 
 impl Context {
     pub(crate) fn new(limiter: Limiter, config: Config) -> Result<Self, Error> {
+        limiter.denials().gather_from_fleet();
         Ok(Self {
             access: config.access()?,
             observer: Observer::new(&limiter, config.observe)?,
@@ -90,15 +91,16 @@ impl Context {
         self.observer.set_credential_faults(faults);
     }
 
-    /// Validates, records and decides a request.
+    /// Validates, records and decides a request. The trace id may be empty.
     #[inline]
     pub(crate) fn check(
         &self,
         attributes: &[Attribute<'_>],
         cost: u64,
+        trace_id: &[u8],
     ) -> Result<Pending<Decision>, BadRequest> {
         self.accept(attributes, cost)?;
-        Ok(self.limiter.check_async(attributes, cost))
+        Ok(self.limiter.ask(Request::new(attributes).cost(cost).trace_id(trace_id)))
     }
 
     /// As [`check`](Self::check), for the head of a request that a gateway has received. Attributes
@@ -119,7 +121,9 @@ impl Context {
             // The record must work without rules, so it is also shown what none of them reads.
             recorder(self.limiter.now(), &merge(given, &Attributes::read_all(&rules, head)), cost);
         }
-        Ok(self.limiter.decide(&[terms(Item::new(&attributes, cost))]))
+        Ok(self
+            .limiter
+            .decide_traced(&[terms(Item::new(&attributes, cost))], traceparent(head.headers)))
     }
 
     /// Validates and records a request. A front end that makes its own [`Item`](sluicegate::Item)s

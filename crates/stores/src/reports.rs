@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sluicegate_core::membership::{Document, Membership, NodeId, NodeReport, DENIALS_TOPIC};
+use sluicegate_core::membership::{DENIALS_TOPIC, Document, Membership, NodeId, NodeReport};
 use sluicegate_core::store::Failure;
 
 use crate::backend::{Backend, within_document_timeout};

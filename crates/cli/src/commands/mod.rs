@@ -4,6 +4,7 @@ mod analyze;
 mod audit;
 mod check;
 mod completions;
+mod denials;
 mod emergency;
 mod key;
 mod load;
@@ -22,6 +23,7 @@ pub enum Command {
     Key(key::Args),
     Table(table::Args),
     Audit(audit::Args),
+    Denials(denials::Args),
     Emergency(emergency::Args),
     Replay(replay::Args),
     Analyze(analyze::Args),
@@ -38,6 +40,7 @@ impl Command {
             Self::Key(args) => key::run(args),
             Self::Table(args) => table::run(args),
             Self::Audit(args) => audit::run(args),
+            Self::Denials(args) => denials::run(args),
             Self::Emergency(args) => emergency::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Replay(args) => replay::run(args),

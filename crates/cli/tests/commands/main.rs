@@ -1,6 +1,7 @@
 //! The `sluicegate` binary, as an operator uses it.
 
 mod check;
+mod denials;
 mod load;
 mod operate;
 mod redis_clients;

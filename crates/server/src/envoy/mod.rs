@@ -104,7 +104,11 @@ impl Caller {
                 let timeout = metadata("grpc-timeout").and_then(grpc::timeout);
                 let request =
                     Request::decode(self.receive(body, request::BYTES_MAX).await?, timeout)?;
-                Ok(grpc::unary(&request.answer(context, call).await?))
+                Ok(grpc::unary(
+                    &request
+                        .answer(context, call, sluicegate::http::traceparent(&head.headers))
+                        .await?,
+                ))
             }
             HEALTH_CHECK => health::check(context, self.receive(body, health::BYTES_MAX).await?),
             HEALTH_WATCH => {

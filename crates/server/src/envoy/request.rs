@@ -14,6 +14,7 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use prost::Message;
+use sluicegate::internal::Internal;
 use sluicegate::{Action, Attribute, Item, Limiter, Micros, Pending, Reason, Report, RuleName};
 use sluicegate_control::import::envoy_attribute_names;
 use sluicegate_core::{FixedWindow, Key, Quota, Span};
@@ -104,6 +105,7 @@ impl Request {
         &self,
         context: &Context,
         call: Call,
+        trace_id: &[u8],
     ) -> Result<RateLimitResponse, Refusal> {
         let (limiter, descriptors) = (&context.limiter, &self.message.descriptors);
         let spend = if call == Call::Report { Action::Force } else { Action::Take };
@@ -111,7 +113,7 @@ impl Request {
             for (descriptor, attributes) in parts.iter().filter(|(it, _)| !it.is_negative_hits) {
                 context.accept(attributes, self.cost(descriptor))?;
             }
-            Ok(self.submit(limiter, parts, spend))
+            Ok(self.submit(limiter, parts, spend, trace_id))
         });
         let report = match submitted {
             Ok(report) => report.await,
@@ -125,7 +127,8 @@ impl Request {
         if is_over_limit && call == Call::Unnamed && self.looks_like_a_report() {
             // Refunds were made the first time.
             let spent = descriptors.iter().filter(|descriptor| !descriptor.is_negative_hits);
-            self.with_parts(spent, |parts| self.submit(limiter, parts, Action::Force)).await;
+            self.with_parts(spent, |parts| self.submit(limiter, parts, Action::Force, trace_id))
+                .await;
         }
         let wait = report.decision.wait();
         if !wait.is_zero() {
@@ -153,12 +156,18 @@ impl Request {
         run(&parts)
     }
 
-    fn submit(&self, limiter: &Limiter, parts: &[Part<'_>], spend: Action) -> Pending<Report> {
+    fn submit(
+        &self,
+        limiter: &Limiter,
+        parts: &[Part<'_>],
+        spend: Action,
+        trace_id: &[u8],
+    ) -> Pending<Report> {
         let items: SmallVec<[_; 2]> = parts
             .iter()
             .map(|(descriptor, attributes)| self.item(descriptor, attributes, spend))
             .collect();
-        limiter.submit(&items)
+        limiter.submit_traced(&items, trace_id)
     }
 
     fn cost(&self, descriptor: &Descriptor) -> u64 {

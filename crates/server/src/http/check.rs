@@ -1,6 +1,6 @@
 //! What callers post: checks, the ends of tickets, and load.
 
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use sluicegate::{Decision, Outcome, Pending, TicketError};
 
@@ -20,13 +20,22 @@ pub(super) fn decided(decision: &Decision, ticket: Option<&str>) -> Response {
 }
 
 #[inline]
-pub(super) fn check(context: &Context, body: &[u8]) -> Result<Pending<Response>, Failure> {
+pub(super) fn check(
+    context: &Context,
+    headers: &HeaderMap,
+    body: &[u8],
+) -> Result<Pending<Response>, Failure> {
     let check: CheckBody<'_> = parse(body)?;
-    let decision = context.check(&check.attributes(), check.cost)?;
+    let trace_id = check.trace_id().unwrap_or_else(|| sluicegate::http::traceparent(headers));
+    let decision = context.check(&check.attributes(), check.cost, trace_id)?;
     Ok(decision.then(with_ticket).map(|(decision, ticket)| decided(&decision, ticket.as_deref())))
 }
 
-pub(super) fn done(context: &Context, body: &[u8]) -> Result<Pending<Response>, Failure> {
+pub(super) fn done(
+    context: &Context,
+    _: &HeaderMap,
+    body: &[u8],
+) -> Result<Pending<Response>, Failure> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Done {
@@ -49,7 +58,11 @@ pub(super) fn done(context: &Context, body: &[u8]) -> Result<Pending<Response>, 
     }))
 }
 
-pub(super) fn load(context: &Context, body: &[u8]) -> Result<Pending<Response>, Failure> {
+pub(super) fn load(
+    context: &Context,
+    _: &HeaderMap,
+    body: &[u8],
+) -> Result<Pending<Response>, Failure> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Load {

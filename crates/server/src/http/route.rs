@@ -37,8 +37,9 @@ pub(super) async fn respond(caller: Caller<'_>, request: Request) -> Result<Resp
         return Err(Failure::wrong_method("POST"));
     }
     caller.require(&[Role::Check], request.headers())?;
-    let body = body::read(caller.context, request.into_body(), JSON_BYTES_MAX).await?;
-    Ok(answer(caller.context, &body)?.await)
+    let (Parts { headers, .. }, body) = request.into_parts();
+    let body = body::read(caller.context, body, JSON_BYTES_MAX).await?;
+    Ok(answer(caller.context, &headers, &body)?.await)
 }
 
 async fn respond_slowly(caller: Caller<'_>, request: Request) -> Result<Response, Failure> {

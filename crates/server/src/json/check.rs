@@ -18,9 +18,16 @@ pub(crate) struct CheckBody<'a> {
     attributes: Attributes<'a>,
     #[serde(default = "one", deserialize_with = "cost")]
     pub(crate) cost: u64,
+    #[serde(borrow, default)]
+    trace_id: Option<Cow<'a, str>>,
 }
 
 impl CheckBody<'_> {
+    #[inline]
+    pub(crate) fn trace_id(&self) -> Option<&[u8]> {
+        self.trace_id.as_deref().map(str::as_bytes)
+    }
+
     #[inline]
     pub(crate) fn attributes(&self) -> SmallVec<[Attribute<'_>; 8]> {
         self.attributes.0.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect()

@@ -25,7 +25,7 @@ pub(super) fn check(context: &Context, cost: &[u8], pairs: &[&[u8]], out: &mut R
         attributes.push((name, value));
     }
     let cost = integer(cost).and_then(|cost| u64::try_from(cost).ok()).ok_or(BadRequest::Cost);
-    match cost.and_then(|cost| context.check(&attributes, cost)) {
+    match cost.and_then(|cost| context.check(&attributes, cost, &[])) {
         Ok(sluicegate::Pending::Ready(mut decision)) => match decision.take_ticket() {
             None => encode(&decision, None, out),
             Some(ticket) => {
@@ -46,7 +46,7 @@ pub(super) fn ask(context: &Context, body: &[u8], out: &mut Replies) {
         Ok(check) => check,
         Err(cause) => return out.error(format_args!("ERR {cause}")),
     };
-    match context.check(&check.attributes(), check.cost) {
+    match context.check(&check.attributes(), check.cost, check.trace_id().unwrap_or_default()) {
         Ok(decided) => out.when(decided.then(with_ticket), |(decision, ticket), out| {
             out.json(&DecisionBody { decision: &decision, ticket: ticket.as_deref() });
         }),

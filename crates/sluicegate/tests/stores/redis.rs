@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use sluicegate::internal::Internal;
 use sluicegate::store::StoreOptions;
-use sluicegate::{Action, Item, Limiter, Outcome, Reason};
+use sluicegate::{Action, Emergency, Item, Limiter, Outcome, Reason};
 use sluicegate_testkit::redis::{Form, MASTER, Redis, Server};
 use sluicegate_testkit::wait_until;
 
@@ -22,7 +22,7 @@ fn start(form: Form) -> (Arc<Redis>, Deployment) {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn every_key_has_the_prefix_and_goes_once_it_is_idle() {
+fn every_key_has_the_prefix_and_a_life_and_a_bucket_goes_once_it_is_idle() {
     let (redis, deployment) = start(Form::Standalone);
     let node = deployment.node(
         "{name: a, per: [user], limit: 60/min, warm_up: {period: 1s, cold_factor: 1.1}},
@@ -39,7 +39,11 @@ fn every_key_has_the_prefix_and_goes_once_it_is_idle() {
     let prefix = format!("{}:1:", deployment.options().key_prefix);
     assert!(keys.lines().count() > 6 && keys.lines().all(|key| key.starts_with(&prefix)), "{keys}");
     drop(node);
-    wait_until("no key is left", || server.call(&["DBSIZE"]) == "0");
+    let is_fleets = |key: &str| key.ends_with("}marker") || key.contains("{board}");
+    wait_until("no bucket is left", || server.call(&["KEYS", "*"]).lines().all(is_fleets));
+    let counts = server.info("db0");
+    let counts: Vec<_> = counts.split(['=', ',']).collect();
+    assert!(matches!(counts[..], ["keys", all, "expires", expiring, ..] if all == expiring));
 }
 
 #[test]
@@ -65,16 +69,60 @@ fn a_token_bucket_takes_at_most_161_bytes() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn a_full_redis_brings_the_failure_policy_and_shows() {
+fn a_full_redis_brings_the_failure_policy_only_to_new_keys_and_shows() {
     let (redis, deployment) = start(Form::Standalone);
-    let node = deployment.node("{name: r, per: [user], limit: 10/h, on_failure: deny}");
+    let [node, other] = deployment.nodes("{name: r, per: [user], limit: 10/h, on_failure: deny}");
+    assert_eq!(passed(&node, &[("user", "old")], 4), 4);
     redis.servers()[0].order(&["CONFIG", "SET", "maxmemory", "1"]);
-    let decision = node.check(&[("user", "u")]);
-    assert_eq!((decision.reason(), decision.is_degraded()), (Some(Reason::StoreUnavailable), true));
-    wait_until("the status shows it", || node.store_status().unwrap().degraded);
+    for _ in 0..20 {
+        let decision = node.check(&[("user", "new")]);
+        assert_eq!(
+            (decision.reason(), decision.is_degraded()),
+            (Some(Reason::StoreUnavailable), true)
+        );
+    }
+    assert_eq!(passed(&node, &[("user", "old")], 20), 6);
+    wait_until("the status shows it", || other.store_status().unwrap().full);
+    for mode in [Emergency::DenyAll, Emergency::Off] {
+        node.live().set_emergency(mode, None, "test").unwrap();
+        wait_until("the switch reaches the other node", || other.emergency().0 == mode);
+    }
     redis.servers()[0].order(&["CONFIG", "SET", "maxmemory", "0"]);
-    wait_until("the store is back", || !node.store_status().unwrap().degraded);
-    assert_eq!(passed(&node, &[("user", "u")], 20), 10);
+    wait_until("there is room", || !node.store_status().unwrap().full);
+    assert_eq!(passed(&other, &[("user", "new")], 20), 10);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_flush_shows_in_the_status() {
+    let (redis, deployment) = start(Form::Standalone);
+    let (node, server) = (deployment.node("{name: r, limit: 10/h}"), &redis.servers()[0]);
+    wait_until("the marker is there", || !server.call(&["KEYS", "*marker"]).is_empty());
+    server.order(&["FLUSHALL"]);
+    wait_until("the loss is noticed", || node.store_status().unwrap().data_losses == 1);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_sharded_service_behind_one_address_decides_every_check() {
+    for form in [Form::OneNodeCluster, Form::ShardedService] {
+        let (_redis, deployment) = start(form);
+        let nodes = deployment
+            .nodes::<2>("{name: total, limit: 150/day}, {name: r, per: [user], limit: 3/day}");
+        let users = |node| {
+            (0..40).map(|user| passed(node, &[("user", &user.to_string())], 2)).sum::<usize>()
+        };
+        let admitted = scope(|threads| {
+            let callers = [0, 0, 1, 1].map(|at| {
+                threads.spawn({
+                    let node = &nodes[at];
+                    move || users(node)
+                })
+            });
+            callers.map(|caller| caller.join().unwrap())
+        });
+        assert_eq!(admitted.iter().sum::<usize>(), 120);
+    }
 }
 
 /// Uses 4 of 10, lets `promote` make the replica of the bucket's primary a primary, and counts there.
@@ -83,7 +131,8 @@ fn usage_follows_a_swap_of_roles(form: Form, promote: impl Fn(&Redis, &Server)) 
     let node = deployment.node("{name: r, limit: 10/h}");
     assert_eq!(passed(&node, NOBODY, 4), 4);
     redis.wait_for_replicas();
-    let has_bucket = |server: &&Server| server.call(&["KEYS", "*{???}*"]).contains('{');
+    let has_bucket =
+        |server: &&Server| server.call(&["KEYS", "*{???}????????????????????"]).contains('{');
     let replica = redis.servers().iter().rfind(has_bucket).unwrap();
     promote(&redis, replica);
     wait_until("the replica is promoted", || replica.is_primary());

@@ -2,11 +2,13 @@
 
 mod access;
 mod alerts;
+mod denial_file;
 mod listeners;
 mod record;
 mod rules;
 mod store;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -16,6 +18,8 @@ use sluicegate::live::Status;
 use sluicegate_server::{Config, Server};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
+
+use self::denial_file::DenialFile;
 
 /// Run a token server or sidecar
 #[derive(clap::Args)]
@@ -41,6 +45,9 @@ pub struct Args {
         help_heading = "Logging"
     )]
     log: LevelFilter,
+    /// Append the denials of every node to this file, as JSON Lines
+    #[arg(long, env = "SLUICEGATE_DENIAL_LOG", value_name = "FILE", help_heading = "Logging")]
+    denial_log: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -66,6 +73,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ),
         Status { rules, source, .. } => tracing::info!(rules, source, "limiting"),
     }
+    let denial_file =
+        args.denial_log.map(|path| DenialFile::start(path, limiter.clone())).transpose()?;
     let recorder = args.record.start()?.map(Arc::new);
     if let Some(recorder) = recorder.clone() {
         recorder.conceal_by(limiter.clone());
@@ -97,6 +106,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })?;
 
     limiter.close();
+    denial_file.into_iter().for_each(DenialFile::close);
     if let Some(recorder) = recorder {
         recorder.close();
     }

@@ -1,6 +1,7 @@
 //! The admin API: rules, the emergency switch, keys, tables and the audit trail. It only translates to [`Live`].
 
 mod audit;
+mod denials;
 mod emergency;
 mod explain;
 mod keys;
@@ -91,6 +92,7 @@ static OPERATIONS: &[Operation] = &[
     on("POST", "/v1/rules/hand-over", &[Role::Rules], rules::hand_over),
     on("GET", "/v1/whoami", &Role::ALL, |call| Ok(json(&call.grant.describe()))),
     on("GET", "/v1/audit", &[Read], audit::get),
+    on("GET", "/v1/denials", &[Read, Keys], denials::get),
     on("GET", "/v1/emergency", &[Read], emergency::get),
     on("PUT", "/v1/emergency", &[Admin], emergency::put),
     on("POST", "/v1/keys/inspect", &[Read, Keys], keys::inspect),
