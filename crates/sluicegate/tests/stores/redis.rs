@@ -52,6 +52,8 @@ fn a_token_bucket_takes_at_most_161_bytes() {
     // Just under a power of two, where Redis's tables are as full as they are at a million keys.
     const KEYS: usize = 15_600;
     let redis = Redis::start(Form::Standalone);
+    // Or else Redis sets 24 kB aside for each command at its first use.
+    redis.servers()[0].order(&["CONFIG", "SET", "latency-tracking", "no"]);
     let mut options = StoreOptions::from(&*redis.url());
     options.timeout = Duration::from_millis(900);
     let node = connect(Limiter::builder().store(options), "{name: r, per: [user], limit: 10/day}");
@@ -88,7 +90,7 @@ fn a_full_redis_brings_the_failure_policy_only_to_new_keys_and_shows() {
         wait_until("the switch reaches the other node", || other.emergency().0 == mode);
     }
     redis.servers()[0].order(&["CONFIG", "SET", "maxmemory", "0"]);
-    wait_until("there is room", || !node.store_status().unwrap().full);
+    wait_until("there is room", || !other.store_status().unwrap().full);
     assert_eq!(passed(&other, &[("user", "new")], 20), 10);
 }
 
