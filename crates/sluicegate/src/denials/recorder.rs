@@ -196,7 +196,8 @@ impl Recorder {
     #[inline(always)]
     fn count(&self, check: &Check<'_>, subject: Subject<'_, '_>) {
         // A bucket's id is a secretly seeded hash. Another version of the rules may show the same key otherwise.
-        let bucket = subject.op.map_or(0, |op| op.id as u64);
+        let rule = || subject.rule.map_or(0, |rule| rule.as_str().as_ptr() as u64);
+        let bucket = subject.op.map_or_else(rule, |op| op.id as u64);
         let kind = (subject.reason as u64) << 1 | u64::from(subject.shadow);
         let hash = bucket ^ u64::from(check.active.version) << 16 ^ kind << 1 | 1 << 63;
         let first = hash as usize % SLOTS;

@@ -90,7 +90,7 @@ fn a_request_is_found_by_its_id_and_so_is_one_replay_too_many() {
     assert_eq!((0..12).filter(|_| ask("first")).count(), 11);
     assert!(!ask("second") && !ask(&format!("order-{CARD}")));
     for id in ["first", "second", &format!("order-{CARD}")] {
-        let found = search(&limiter, Query::default().id(id).attribute("user", "u"));
+        let found = search(&limiter, Query::default().id(id));
         let rows: Vec<_> = found.iter().map(|it| (it.rule.as_deref(), it.reason)).collect();
         assert_eq!(rows, [(Some("r"), Reason::Limit)], "{id}");
         assert!(!found[0].id.as_ref().unwrap().contains(CARD));
