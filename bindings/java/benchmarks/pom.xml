@@ -15,6 +15,19 @@
     <jmh.version>1.37</jmh.version>
   </properties>
 
+  <dependencyManagement>
+    <dependencies>
+      <!-- Sentinel and Redisson must share one Netty, so both get the newer. -->
+      <dependency>
+        <groupId>io.netty</groupId>
+        <artifactId>netty-bom</artifactId>
+        <version>4.1.127.Final</version>
+        <type>pom</type>
+        <scope>import</scope>
+      </dependency>
+    </dependencies>
+  </dependencyManagement>
+
   <dependencies>
     <dependency>
       <groupId>dev.sluicegate</groupId>

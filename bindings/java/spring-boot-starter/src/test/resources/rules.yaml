@@ -10,3 +10,4 @@ rules:
   # Both the request and the annotated handler fit this rule, and only the handler knows the user.
   - { name: orders, match: { path: /orders/* }, per: [user], limit: 5/day }
   - { name: search, match: { api: search }, per: [user], limit: 1/day }
+  - { name: suggest, match: { path: /suggest/* }, per: [user], limit: 1/day }

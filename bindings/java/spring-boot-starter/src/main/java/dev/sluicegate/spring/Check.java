@@ -17,7 +17,7 @@ import java.util.function.Consumer;
  * attributes.
  */
 final class Check {
-  /** The check that a servlet filter has left to the handler. */
+  /** The check of the HTTP request whose handler runs on this thread. */
   static final ThreadLocal<Check> OF_THIS_THREAD = new ThreadLocal<>();
 
   private final Request request;

@@ -11,8 +11,10 @@ import org.springframework.context.annotation.Configuration;
 import org.springframework.core.annotation.Order;
 import org.springframework.core.task.support.TaskExecutorAdapter;
 import org.springframework.http.server.reactive.ServerHttpResponse;
+import org.springframework.util.function.SingletonSupplier;
 import org.springframework.web.bind.annotation.ControllerAdvice;
 import org.springframework.web.bind.annotation.ExceptionHandler;
+import org.springframework.web.reactive.HandlerAdapter;
 import org.springframework.web.reactive.config.BlockingExecutionConfigurer;
 import org.springframework.web.reactive.config.WebFluxConfigurer;
 import org.springframework.web.reactive.result.method.annotation.RequestMappingHandlerMapping;
@@ -32,6 +34,12 @@ class ReactiveConfiguration {
     return new ReactiveFilter(limiter, properties.http(), mapping.getIfAvailable());
   }
 
+  @Bean
+  PlainHandlerAdapter sluicegateHandlerAdapter(
+      @Qualifier("requestMappingHandlerAdapter") ObjectProvider<HandlerAdapter> usual) {
+    return new PlainHandlerAdapter(SingletonSupplier.of(usual::getObject));
+  }
+
   /**
    * A handler that returns a plain value has to wait for its check, so it leaves the event loop.
    */
@@ -44,8 +52,7 @@ class ReactiveConfiguration {
         if (new DirectFieldAccessor(blocking).getPropertyValue("executor") == null) {
           blocking.setExecutor(
               new TaskExecutorAdapter(it -> Schedulers.boundedElastic().schedule(it)));
-          blocking.setControllerMethodPredicate(
-              it -> Handlers.limited(it) != null && !ReactiveCalls.handles(it.getMethod()));
+          blocking.setControllerMethodPredicate(PlainHandlerAdapter::isPlainAndLimited);
         }
       }
     };

@@ -38,14 +38,9 @@ final class ReactiveFilter implements WebFilter, Ordered {
     this.settings = settings;
     boolean anyIsLimited =
         mapping != null
-            && mapping.getHandlerMethods().values().stream().anyMatch(it -> limited(it) != null);
+            && mapping.getHandlerMethods().values().stream()
+                .anyMatch(it -> Handlers.limited(it) != null);
     this.mapping = anyIsLimited ? mapping : null;
-  }
-
-  /** Only a handler that returns a publisher can see the request, through Reactor's context. */
-  private static Method limited(Object handler) {
-    Method method = Handlers.limited(handler);
-    return method != null && ReactiveCalls.handles(method) ? method : null;
   }
 
   @Override
@@ -79,7 +74,7 @@ final class ReactiveFilter implements WebFilter, Ordered {
         ? Mono.empty()
         : mapping
             .getHandlerInternal(new Trial(exchange))
-            .mapNotNull(ReactiveFilter::limited)
+            .mapNotNull(Handlers::limited)
             .onErrorComplete();
   }
 

@@ -26,6 +26,7 @@ import org.springframework.http.ResponseEntity;
 import org.springframework.web.bind.annotation.GetMapping;
 import org.springframework.web.bind.annotation.PathVariable;
 import org.springframework.web.bind.annotation.RequestParam;
+import org.springframework.web.bind.annotation.ResponseStatus;
 import org.springframework.web.bind.annotation.RestController;
 import org.springframework.web.server.ResponseStatusException;
 import reactor.core.publisher.Mono;
@@ -138,6 +139,11 @@ abstract class WebContract {
     assertEquals(List.of("86400"), denied.headers().allValues("Retry-After"));
   }
 
+  @Test
+  void plainHandlerIsChargedOnceWithItsRequest() {
+    assertEquals(List.of(201, 201, 429), statuses("/suggest/u1", "/suggest/u2", "/suggest/u2"));
+  }
+
   @RestController
   @EnableAutoConfiguration
   @Import(ManualClock.class)
@@ -177,6 +183,13 @@ abstract class WebContract {
     @RateLimited(attributes = "{user: #user}", cost = "#items")
     Mono<String> order(@PathVariable String user, @RequestParam int items) {
       return Mono.just("ordered");
+    }
+
+    @GetMapping("/suggest/{user}")
+    @ResponseStatus(HttpStatus.CREATED)
+    @RateLimited(attributes = "{user: #user}")
+    String suggest(@PathVariable String user) {
+      return "tea";
     }
 
     @GetMapping("/search/{user}")
