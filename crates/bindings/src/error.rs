@@ -3,6 +3,8 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use sluicegate::RequestError;
+
 /// What kind of thing went wrong. It is exhaustive, so that no binding overlooks a new kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
@@ -55,6 +57,11 @@ impl Error {
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    #[cold]
+    pub(crate) fn of_request(error: &RequestError) -> Self {
+        Self::new(ErrorKind::InvalidRequest, error)
     }
 
     #[cold]

@@ -41,6 +41,9 @@ impl Answer {
     /// The answer that a decision of the [engine](Limiter::engine) stands for.
     #[inline(always)]
     pub fn of(mut decision: Decision) -> Result<Self, Error> {
+        if let Some(error) = decision.error() {
+            return Err(Error::of_request(error));
+        }
         let ticket = decision.take_ticket().map(Ticket::new);
         Ok(Self { decision, ticket })
     }
@@ -92,16 +95,13 @@ impl Limiter {
         catch(|| self.engine().map(Status::of))
     }
 
-    /// Hands leases back or saves usage, which may block. Later calls fail as [`ErrorKind::Closed`],
+    /// Hands leases back or saves usage, which may block or fail. Later calls fail as [`ErrorKind::Closed`],
     /// but closing again does nothing.
     pub fn close(&self) -> Result<(), Error> {
-        self.is_closed.store(true, Relaxed);
-        catch(|| {
-            if let Some(engine) = self.engine.get() {
-                engine.close();
-            }
-            Ok(())
-        })
+        if self.is_closed.swap(true, Relaxed) {
+            return Ok(());
+        }
+        catch(|| Ok(self.engine.get().map_or(Ok(()), sluicegate::Limiter::try_close)?))
     }
 
     /// Whether this process has its engine, so that no call will block to start one.
@@ -142,5 +142,5 @@ fn decide(
     attributes: &[Attribute<'_>],
     request: &Request<'_>,
 ) -> Pending<Decision> {
-    engine.check_async(attributes, request.cost)
+    engine.ask(sluicegate::Request::new(attributes).cost(request.cost))
 }

@@ -18,6 +18,7 @@ pub struct Options {
     source: Option<RuleSource>,
     rules_text: Option<String>,
     rules_secret: Option<String>,
+    fleet_secret: Option<String>,
     shares_rules: bool,
     store: StoreOptions,
     max_keys: Option<usize>,
@@ -42,6 +43,7 @@ const SETTERS: &[(&str, Setter)] = &[
     ("key_prefix", |it, text| put(&mut it.store.key_prefix, text.into())),
     ("leases", |it, text| put(&mut it.store.leases, flag(text)?)),
     ("fleet_size", |it, text| put(&mut it.store.fleet_size, number(text)?)),
+    ("fleet_secret", |it, text| put(&mut it.fleet_secret, Some(text.into()))),
     ("max_keys", |it, text| put(&mut it.max_keys, Some(number(text)?))),
     ("data_dir", |it, text| put(&mut it.data_dir, Some(text.into()))),
     ("trusted_proxies", |it, text| put(&mut it.trusted_proxies, parse(text)?)),
@@ -60,6 +62,7 @@ impl Options {
     /// | `store`, `store_token`, `store_ca_file`, `key_prefix` | as in [`StoreOptions`] |
     /// | `store_timeout` | a duration, such as `50ms` or `PT0.05S` |
     /// | `store_retries`, `fleet_size`, `max_keys` | a whole number |
+    /// | `fleet_secret` | the key with which every node hashes secret attributes |
     /// | `data_dir` | a directory |
     /// | `trusted_proxies` | addresses and ranges, with commas between them |
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), Error> {
@@ -93,6 +96,9 @@ impl Options {
         }
         if self.shares_rules {
             builder = builder.share_rules();
+        }
+        if let Some(secret) = self.fleet_secret {
+            builder = builder.fleet_secret(secret.as_bytes());
         }
         if let Some(max_keys) = self.max_keys {
             builder = builder.max_keys(max_keys);

@@ -36,7 +36,9 @@ pub(crate) enum Replied {
 pub(crate) fn start(engine: Option<&Engine>, mut call: Reader<'_>) -> Result<Replied, Error> {
     match (call.int(), engine) {
         (CHECK, Some(engine)) => Ok(match check(&engine.limiter, call) {
-            Pending::Ready(Ok(answer)) => Replied::Short(decision(answer)),
+            Pending::Ready(Ok(answer)) if answer.decision.would_deny().is_empty() => {
+                Replied::Short(decision(answer))
+            }
             pending => Replied::Later(pending.map(|answer| answer.map(whole_decision))),
         }),
         (number, engine) => start_other(number, engine, call),
@@ -115,7 +117,9 @@ fn decision(Answer { decision, ticket }: Answer) -> Short {
     };
     let (rule, rule_length) = place(decision.rule());
     let (reason, reason_length) = place(decision.reason().map(|reason| reason.as_str()));
-    let flags = i64::from(decision.is_allowed()) | i64::from(decision.is_degraded()) << 1;
+    let flags = i64::from(decision.is_allowed())
+        | i64::from(decision.is_degraded()) << 1
+        | i64::from(!decision.would_deny().is_empty()) << 2;
     [
         0,
         flags | reason_length << 16 | rule_length << 32,
@@ -131,7 +135,13 @@ fn decision(Answer { decision, ticket }: Answer) -> Short {
 }
 
 fn whole_decision(answer: Answer) -> Writer {
-    Writer::of_short(decision(answer))
+    let shadows = answer.decision.would_deny().to_vec();
+    let reply = Writer::of_short(decision(answer));
+    if shadows.is_empty() {
+        reply
+    } else {
+        reply.list(&shadows, |reply, rule| reply.text(rule.as_str()))
+    }
 }
 
 fn http_decision(result: Result<Answer, Error>) -> Result<Writer, Error> {

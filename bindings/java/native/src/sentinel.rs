@@ -56,11 +56,7 @@ pub(crate) fn param_flow(limiter: &Limiter, mut call: Reader<'_>) -> Replied {
         .iter()
         .map(|&(kind, value)| [id, (b"param", value), (b"param_type", kind)])
         .collect();
-    let mut parts: SmallVec<[_; 2]> = described.iter().map(|attributes| &attributes[..]).collect();
-    // Requests whose values have no text share one bucket.
-    if parts.is_empty() {
-        parts.push(std::slice::from_ref(&id));
-    }
+    let parts: SmallVec<[_; 2]> = described.iter().map(|attributes| &attributes[..]).collect();
     decide(limiter, &parts, count, Action::Take)
 }
 
@@ -70,7 +66,9 @@ fn decide(limiter: &Limiter, parts: &[&[Attribute<'_>]], count: u64, action: Act
     let item = |attributes| Item::new(attributes, count).action(action).without_ticket();
     let items: SmallVec<[_; 2]> = parts.iter().copied().map(item).collect();
     match limiter.decide(&items) {
-        Pending::Ready(decision) if decision.rule().is_none() && lacks_rule(limiter, parts) => {
+        Pending::Ready(decision)
+            if decision.is_allowed() && decision.rule().is_none() && lacks_rule(limiter, parts) =>
+        {
             Replied::Short(short(NO_RULE_EXISTS, 0, 0))
         }
         Pending::Ready(decision) => Replied::Short(reply(&decision)),
@@ -81,7 +79,7 @@ fn decide(limiter: &Limiter, parts: &[&[Attribute<'_>]], count: u64, action: Act
 /// A decision names no rule under a shadow rule or the emergency switch either, and those must hold.
 fn lacks_rule(limiter: &Limiter, parts: &[&[Attribute<'_>]]) -> bool {
     let (rules, now) = (limiter.rules(), limiter.now());
-    let mut is_ruled = matches!(limiter.emergency().0, Emergency::AllowAll | Emergency::DenyAll);
+    let mut is_ruled = limiter.emergency().0 == Emergency::AllowAll;
     for attributes in parts {
         rules.select(attributes.iter().copied(), now, |_| is_ruled = true);
     }

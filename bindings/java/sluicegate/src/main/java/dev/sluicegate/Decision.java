@@ -4,6 +4,9 @@ import dev.sluicegate.internal.Engine;
 import dev.sluicegate.internal.Reply;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.List;
 import java.util.Optional;
 import java.util.OptionalLong;
 import java.util.concurrent.TimeUnit;
@@ -25,6 +28,7 @@ import java.util.concurrent.TimeUnit;
 public final class Decision implements AutoCloseable {
   private static final int ALLOWED = 1;
   private static final int DEGRADED = 2;
+  private static final int HAS_SHADOWS = 4;
 
   /** The flags above, the reason's length from bit 16, and the rule's from bit 32. */
   private final long packed;
@@ -37,6 +41,7 @@ public final class Decision implements AutoCloseable {
   private final long resetMicros;
   private final long waitMicros;
   private final Ticket ticket;
+  private final List<String> wouldDeny;
 
   Decision(Reply reply) {
     packed = reply.readLong();
@@ -49,6 +54,13 @@ public final class Decision implements AutoCloseable {
     waitMicros = reply.readLong();
     long ticketPointer = reply.readLong();
     ticket = ticketPointer == 0 ? Ticket.NONE : new Ticket(ticketPointer, waitMicros);
+    wouldDeny = (packed & HAS_SHADOWS) == 0 ? Collections.emptyList() : readNames(reply);
+  }
+
+  private static List<String> readNames(Reply reply) {
+    String[] names = new String[reply.readInt()];
+    Arrays.setAll(names, index -> reply.readText());
+    return Collections.unmodifiableList(Arrays.asList(names));
   }
 
   /** Whether the request may go ahead, after {@link #waitTime}. */
@@ -104,6 +116,11 @@ public final class Decision implements AutoCloseable {
   /** Whether it was made by {@code on_failure}, because the store was unreachable. */
   public boolean isDegraded() {
     return (packed & DEGRADED) != 0;
+  }
+
+  /** The rules in shadow mode that would have denied it. */
+  public List<String> wouldDeny() {
+    return wouldDeny;
   }
 
   /** Its ticket, which is never null but may not be {@linkplain Ticket#isNeeded needed}. */

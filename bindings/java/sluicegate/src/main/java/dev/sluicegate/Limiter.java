@@ -89,7 +89,11 @@ public final class Limiter implements AutoCloseable {
     return engine.call(Frame.of(Call.STATUS), Status::new);
   }
 
-  /** Hands leases back to the store, or saves usage. Closing it again does nothing. */
+  /**
+   * Hands leases back to the store, or saves usage. Closing it again does nothing.
+   *
+   * @throws SluicegateException if usage could not be saved
+   */
   @Override
   public void close() {
     engine.call(Frame.of(Call.CLOSE));

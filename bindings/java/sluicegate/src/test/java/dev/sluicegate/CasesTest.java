@@ -81,6 +81,7 @@ class CasesTest {
     fields.put("retry_after_ms", decision.retryAfter().map(Duration::toMillis).orElse(null));
     fields.put("reset_ms", decision.reset().toMillis());
     fields.put("wait_ms", decision.waitTime().toMillis());
+    fields.put("would_deny", decision.wouldDeny().isEmpty() ? null : decision.wouldDeny());
     return fields;
   }
 

@@ -9,6 +9,7 @@ import dev.sluicegate.internal.Call;
 import dev.sluicegate.internal.Frame;
 import dev.sluicegate.internal.Log;
 import java.util.Collection;
+import java.util.Collections;
 import java.util.function.Supplier;
 
 /** Sentinel's cluster token client, answered by the engine in this process. */
@@ -18,6 +19,7 @@ public final class SluicegateTokenClient implements ClusterTokenClient {
   private static final int STATE_STARTED = 2;
 
   private volatile Node node;
+  private volatile boolean hasNamedUntyped;
   private boolean stopsAtExit;
 
   @Override
@@ -70,10 +72,18 @@ public final class SluicegateTokenClient implements ClusterTokenClient {
 
   @Override
   public TokenResult requestParamToken(Long id, int count, Collection<Object> values) {
-    if (values == null || values.isEmpty()) {
+    String[] typed = Parameters.typesAndTexts(values == null ? Collections.emptyList() : values);
+    if (typed.length == 0) {
+      // One bucket for all such values would turn a limit for each into a limit for all.
+      if (!hasNamedUntyped) {
+        hasNamedUntyped = true;
+        Log.warn(
+            "sentinel: the parameter of id "
+                + id
+                + " is no primitive or string, so this process limits it alone or not at all");
+      }
       return new TokenResult(TokenResultStatus.BAD_REQUEST);
     }
-    String[] typed = Parameters.typesAndTexts(values);
     TokenResult result =
         request(
             id,

@@ -38,6 +38,7 @@ public final class Application {
       case "orders" -> admitted("orders", Integer.parseInt(words[1]));
       case "coupons" -> admitted("coupons", Integer.parseInt(words[1]), words[2]);
       case "coupons-of-double" -> admitted("coupons", 5, Double.valueOf(words[1]));
+      case "coupons-of-object" -> admitted("coupons", 5, new Object());
       default -> TokenClientProvider.getClient().getClass().getSimpleName();
     };
   }

@@ -56,6 +56,7 @@ class DropInTest {
       assertEquals("0", second.ask("coupons 5 u1"));
       assertEquals("4", second.ask("coupons 5 v\"ip"));
       assertEquals("3", second.ask("coupons-of-double 1e7"));
+      assertEquals("5", second.ask("coupons-of-object"), "left to Sentinel, which lets it pass");
     }
   }
 

@@ -61,6 +61,7 @@ public class SluicegateAutoConfiguration {
     set.accept("key-prefix", properties.keyPrefix());
     set.accept("leases", properties.leases());
     set.accept("fleet-size", properties.fleetSize());
+    set.accept("fleet-secret", properties.fleetSecret());
     set.accept("max-keys", properties.maxKeys());
     set.accept("data-dir", properties.dataDir());
     List<String> proxies = properties.trustedProxies();

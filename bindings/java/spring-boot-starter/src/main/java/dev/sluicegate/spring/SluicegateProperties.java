@@ -23,6 +23,7 @@ import org.springframework.boot.context.properties.bind.DefaultValue;
  * @param keyPrefix What every Redis key starts with. The default is sg.
  * @param leases Whether hot buckets are leased. The default is true.
  * @param fleetSize Number of nodes to assume until the store has said.
+ * @param fleetSecret Key with which every node on the store hashes secret attributes.
  * @param maxKeys Most buckets to hold in memory.
  * @param dataDir Directory for what must survive a restart.
  * @param trustedProxies Addresses and ranges whose X-Forwarded-For is believed. The default is
@@ -43,6 +44,7 @@ public record SluicegateProperties(
     String keyPrefix,
     Boolean leases,
     Integer fleetSize,
+    String fleetSecret,
     Long maxKeys,
     String dataDir,
     List<String> trustedProxies,
