@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use sluicegate::RequestError;
+use sluicegate::{RequestError, SettleError};
 
 /// What kind of thing went wrong. It is exhaustive, so that no binding overlooks a new kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +61,11 @@ impl Error {
 
     #[cold]
     pub(crate) fn of_request(error: &RequestError) -> Self {
-        Self::new(ErrorKind::InvalidRequest, error)
+        let kind = match error {
+            RequestError::IdConflict => ErrorKind::Conflict,
+            _ => ErrorKind::InvalidRequest,
+        };
+        Self::new(kind, error)
     }
 
     #[cold]
@@ -75,6 +79,18 @@ impl Error {
 impl From<sluicegate::Error> for Error {
     fn from(error: sluicegate::Error) -> Self {
         Self::new(ErrorKind::Config, error)
+    }
+}
+
+impl From<SettleError> for Error {
+    fn from(error: SettleError) -> Self {
+        let kind = match error {
+            SettleError::Unknown => ErrorKind::UnknownId,
+            SettleError::Conflict => ErrorKind::Conflict,
+            SettleError::StoreUnavailable => ErrorKind::StoreUnavailable,
+            _ => ErrorKind::InvalidRequest,
+        };
+        Self::new(kind, error)
     }
 }
 

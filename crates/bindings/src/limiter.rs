@@ -16,6 +16,8 @@ pub struct Request<'a> {
     pub attributes: &'a [Attribute<'a>],
     /// The tokens to charge.
     pub cost: u64,
+    /// The caller's name for it, by which a repeat is not charged and its cost is [settled](Limiter::settle).
+    pub id: Option<&'a [u8]>,
     /// An HTTP request to read more attributes from. Those in `attributes` outrank them.
     pub http: Option<HttpHead<'a>>,
 }
@@ -24,7 +26,7 @@ impl<'a> Request<'a> {
     /// A request of cost 1.
     #[inline]
     pub fn new(attributes: &'a [Attribute<'a>]) -> Self {
-        Self { attributes, cost: 1, http: None }
+        Self { attributes, cost: 1, id: None, http: None }
     }
 }
 
@@ -90,6 +92,11 @@ impl Limiter {
         })
     }
 
+    /// Sets the final cost of the admitted request with this id: 0 refunds it.
+    pub fn settle(&self, id: &[u8], cost: u64) -> Pending<Result<(), Error>> {
+        self.pending(|engine| Ok(engine.settle(id, cost).map(|settled| Ok(settled?))))
+    }
+
     /// Its health and counts.
     pub fn status(&self) -> Result<Status, Error> {
         catch(|| self.engine().map(Status::of))
@@ -142,5 +149,7 @@ fn decide(
     attributes: &[Attribute<'_>],
     request: &Request<'_>,
 ) -> Pending<Decision> {
-    engine.ask(sluicegate::Request::new(attributes).cost(request.cost))
+    engine.ask(
+        sluicegate::Request::new(attributes).cost(request.cost).id(request.id.unwrap_or_default()),
+    )
 }

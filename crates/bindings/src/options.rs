@@ -19,6 +19,7 @@ pub struct Options {
     rules_text: Option<String>,
     rules_secret: Option<String>,
     fleet_secret: Option<String>,
+    id_lifetime: Option<Duration>,
     shares_rules: bool,
     store: StoreOptions,
     max_keys: Option<usize>,
@@ -44,6 +45,7 @@ const SETTERS: &[(&str, Setter)] = &[
     ("leases", |it, text| put(&mut it.store.leases, flag(text)?)),
     ("fleet_size", |it, text| put(&mut it.store.fleet_size, number(text)?)),
     ("fleet_secret", |it, text| put(&mut it.fleet_secret, Some(text.into()))),
+    ("id_lifetime", |it, text| put(&mut it.id_lifetime, Some(duration(text)?))),
     ("max_keys", |it, text| put(&mut it.max_keys, Some(number(text)?))),
     ("data_dir", |it, text| put(&mut it.data_dir, Some(text.into()))),
     ("trusted_proxies", |it, text| put(&mut it.trusted_proxies, parse(text)?)),
@@ -60,7 +62,7 @@ impl Options {
     /// | `rules_secret` | Nacos's password or Apollo's access key |
     /// | `share_rules`, `leases` | `true` or `false` |
     /// | `store`, `store_token`, `store_ca_file`, `key_prefix` | as in [`StoreOptions`] |
-    /// | `store_timeout` | a duration, such as `50ms` or `PT0.05S` |
+    /// | `store_timeout`, `id_lifetime` | a duration, such as `50ms` or `PT0.05S` |
     /// | `store_retries`, `fleet_size`, `max_keys` | a whole number |
     /// | `fleet_secret` | the key with which every node hashes secret attributes |
     /// | `data_dir` | a directory |
@@ -99,6 +101,9 @@ impl Options {
         }
         if let Some(secret) = self.fleet_secret {
             builder = builder.fleet_secret(secret.as_bytes());
+        }
+        if let Some(lifetime) = self.id_lifetime {
+            builder = builder.id_lifetime(lifetime);
         }
         if let Some(max_keys) = self.max_keys {
             builder = builder.max_keys(max_keys);

@@ -16,6 +16,7 @@ const OPEN: i32 = 2;
 const CLOSE: i32 = 3;
 const STATUS: i32 = 4;
 const SET_CLOCK: i32 = 5;
+const SETTLE: i32 = 6;
 const SENTINEL_JOIN: i32 = 7;
 const SENTINEL_RULES: i32 = 8;
 const SENTINEL_FLOW: i32 = 9;
@@ -58,6 +59,10 @@ fn start_other(
     let Engine { limiter, clock } = engine.expect("only opening needs no engine");
     match number {
         CHECK_HTTP => return Ok(Replied::Later(check(limiter, call).map(http_decision))),
+        SETTLE => {
+            let settled = limiter.settle(call.bytes(), call.long());
+            return Ok(Replied::Later(settled.map(|settled| settled.map(|()| Writer::ok()))));
+        }
         STATUS => return ready(status(&limiter.status()?)),
         SENTINEL_FLOW => return Ok(sentinel::flow(limiter.engine()?, call)),
         SENTINEL_PARAM_FLOW => return Ok(sentinel::param_flow(limiter.engine()?, call)),
@@ -95,7 +100,7 @@ fn check(limiter: &Limiter, mut call: Reader<'_>) -> Pending<Result<Answer, Erro
     let mut request = Request::new(&attributes);
     let has_more = call.flag();
     if has_more {
-        request.cost = call.long();
+        (request.cost, request.id) = (call.long(), call.nullable());
         let has_head = call.flag();
         if has_head {
             let (method, target) = (call.bytes(), call.bytes());
@@ -119,7 +124,8 @@ fn decision(Answer { decision, ticket }: Answer) -> Short {
     let (reason, reason_length) = place(decision.reason().map(|reason| reason.as_str()));
     let flags = i64::from(decision.is_allowed())
         | i64::from(decision.is_degraded()) << 1
-        | i64::from(!decision.would_deny().is_empty()) << 2;
+        | i64::from(!decision.would_deny().is_empty()) << 2
+        | i64::from(decision.is_replayed()) << 3;
     [
         0,
         flags | reason_length << 16 | rule_length << 32,

@@ -39,12 +39,17 @@ fn run(
         let outcome: Outcome = serde_json::from_value(step["outcome"].clone()).unwrap();
         return tickets.remove(name).unwrap().done(outcome, None).map(|()| Value::Null);
     }
+    if let Some(id) = step["settle"].as_str() {
+        return wait(limiter.settle(id.as_bytes(), step["cost"].as_u64().unwrap()))
+            .map(|()| Value::Null);
+    }
     let attributes = step["check"].as_object().unwrap().iter();
     let attributes: Vec<_> = attributes
         .map(|(name, value)| (name.as_bytes(), value.as_str().unwrap().as_bytes()))
         .collect();
     let mut request = Request::new(&attributes);
     request.cost = step["cost"].as_u64().unwrap_or(1);
+    request.id = step["id"].as_str().map(str::as_bytes);
     let answer = wait(limiter.check(&request))?;
     assert_eq!(answer.ticket.is_some(), step["ticket"].is_string(), "{step}");
     tickets.extend(step["ticket"].as_str().map(str::to_owned).zip(answer.ticket));

@@ -1,7 +1,7 @@
 rules:
   - name: orders
     match: { path: /orders }
-    limit: 20/s
+    limit: 8/s
     unit: requests
 
   - name: merchant-items

@@ -29,6 +29,7 @@ public final class Decision implements AutoCloseable {
   private static final int ALLOWED = 1;
   private static final int DEGRADED = 2;
   private static final int HAS_SHADOWS = 4;
+  private static final int REPLAYED = 8;
 
   /** The flags above, the reason's length from bit 16, and the rule's from bit 32. */
   private final long packed;
@@ -116,6 +117,13 @@ public final class Decision implements AutoCloseable {
   /** Whether it was made by {@code on_failure}, because the store was unreachable. */
   public boolean isDegraded() {
     return (packed & DEGRADED) != 0;
+  }
+
+  /**
+   * Whether it repeats the admission of an earlier request with the same id, and was not charged.
+   */
+  public boolean isReplayed() {
+    return (packed & REPLAYED) != 0;
   }
 
   /** The rules in shadow mode that would have denied it. */

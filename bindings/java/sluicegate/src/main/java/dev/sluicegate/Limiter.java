@@ -84,6 +84,27 @@ public final class Limiter implements AutoCloseable {
         request.frame(Call.CHECK_HTTP), HttpDecision::new, HttpDecision::abandon);
   }
 
+  /**
+   * Sets the final cost of the admitted request with this id. 0 refunds it whole, and a higher cost
+   * is charged even over the limit. Settling it again at the same cost changes nothing.
+   *
+   * @throws SluicegateException if the id is unknown, was settled at another cost, or the store is
+   *     unreachable
+   */
+  public void settle(String id, long cost) {
+    engine.call(settlement(id, cost));
+  }
+
+  /** As {@link #settle}, without blocking. */
+  public CompletableFuture<Void> settleAsync(String id, long cost) {
+    return engine.callAsync(settlement(id, cost), reply -> null, nothing -> {});
+  }
+
+  private static Frame settlement(String id, long cost) {
+    Objects.requireNonNull(id, "id");
+    return Frame.of(Call.SETTLE).putText(id).putLong(Request.requireCost(cost));
+  }
+
   /** Its health and counts. */
   public Status status() {
     return engine.call(Frame.of(Call.STATUS), Status::new);

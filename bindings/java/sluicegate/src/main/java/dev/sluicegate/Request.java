@@ -10,6 +10,7 @@ public final class Request {
   private String[] attributes;
   private int count;
   private long cost = 1;
+  private String id;
   private HttpHead head;
 
   private Request(String[] attributes) {
@@ -70,6 +71,15 @@ public final class Request {
   }
 
   /**
+   * Names the request, in up to 128 bytes, so that a repeat is not charged and its cost can be
+   * {@linkplain Limiter#settle settled}. Null or empty text is no id.
+   */
+  public Request id(String id) {
+    this.id = id;
+    return this;
+  }
+
+  /**
    * Adds {@code method}, {@code path}, {@code host}, {@code ip} and the attributes that the rules
    * file reads from an HTTP request. The request's own attributes outrank them.
    */
@@ -80,7 +90,7 @@ public final class Request {
 
   Frame frame(int call) {
     Frame frame = Frame.of(call).putPairs(attributes, count).putFlag(true);
-    frame.putLong(cost).putFlag(head != null);
+    frame.putLong(cost).putText(id).putFlag(head != null);
     return head != null ? head.write(frame) : frame;
   }
 }

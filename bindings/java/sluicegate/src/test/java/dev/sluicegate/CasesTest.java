@@ -66,7 +66,12 @@ class CasesTest {
       ticket.done(step.get("outcome").asText().equals("ok"), Duration.ZERO);
       return Map.of();
     }
-    Request request = Request.of().cost(step.path("cost").asLong(1));
+    if (step.has("settle")) {
+      limiter.settle(step.get("settle").asText(), step.get("cost").asLong());
+      return Map.of();
+    }
+    Request request =
+        Request.of().cost(step.path("cost").asLong(1)).id(step.path("id").textValue());
     step.get("check").forEachEntry((name, value) -> request.with(name, value.asText()));
     Decision decision = limiter.check(request);
     assertEquals(step.has("ticket"), decision.ticket().isNeeded(), step.toString());
@@ -82,6 +87,7 @@ class CasesTest {
     fields.put("reset_ms", decision.reset().toMillis());
     fields.put("wait_ms", decision.waitTime().toMillis());
     fields.put("would_deny", decision.wouldDeny().isEmpty() ? null : decision.wouldDeny());
+    fields.put("replayed", decision.isReplayed() ? true : null);
     return fields;
   }
 

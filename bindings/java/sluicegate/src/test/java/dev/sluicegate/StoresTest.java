@@ -2,6 +2,7 @@ package dev.sluicegate;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.sluicegate.testing.Server;
@@ -55,6 +56,21 @@ class StoresTest {
       var checks = Stream.generate(() -> second.checkAsync("api", "quota")).limit(200).toList();
       assertEquals(6, admitted(checks));
       assertEquals(Optional.of(Reason.LIMIT), first.check("api", "quota").reason());
+    }
+  }
+
+  @Test
+  void idIsReplayedAndSettledOnAnyNode() throws Exception {
+    try (Server redis = Server.redis();
+        Limiter first = on(redis).rulesText(RULES).build();
+        Limiter second = on(redis).rulesText(RULES).build()) {
+      Request order = Request.of("api", "quota").cost(8).id("order-1");
+      assertFalse(first.check(order).isReplayed());
+      assertTrue(second.check(order).isReplayed());
+      second.settleAsync("order-1", 3).join();
+      var conflict = assertThrows(SluicegateException.class, () -> first.settle("order-1", 0));
+      assertEquals(SluicegateException.Kind.CONFLICT, conflict.kind());
+      assertEquals(6, first.check("api", "quota").remaining().getAsLong());
     }
   }
 

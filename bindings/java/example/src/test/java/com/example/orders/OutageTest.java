@@ -20,12 +20,15 @@ import org.junit.jupiter.api.Timeout;
 /** Three instances and a Rust node keep to one limit before, during and after Redis's outage. */
 class OutageTest {
   /** The rule {@code orders}, whose burst is as large. */
-  private static final int PER_SECOND = 20;
+  private static final int PER_SECOND = 8;
 
   private static final int PHASE_SECONDS = 2;
 
-  /** With this many requests for each node, nodes that did not share would pass the bound. */
-  private static final int REQUESTS_MIN = 100;
+  /**
+   * Each node is pressed until it has denied this many, so that nodes that did not share would pass
+   * the bound.
+   */
+  private static final int DENIALS_MIN = 5;
 
   /** Long enough that a busy machine is not taken for an outage. */
   private static final String TIMEOUT = "900ms";
@@ -48,7 +51,6 @@ class OutageTest {
     for (Server server : servers) {
       server.ready();
     }
-    // A server counts as a node once it has decided a request.
     for (HttpRequest order : orders) {
       assertEquals(200, send(order).statusCode());
     }
@@ -89,12 +91,12 @@ class OutageTest {
 
   private int load(HttpRequest order, long started) throws Exception {
     int admitted = 0;
-    for (int sent = 0;
-        sent < REQUESTS_MIN || System.nanoTime() - started < PHASE_SECONDS * 1e9;
-        sent++) {
+    int denied = 0;
+    while (denied < DENIALS_MIN || System.nanoTime() - started < PHASE_SECONDS * 1e9) {
       HttpResponse<String> response = send(order);
       assertTrue(List.of(200, 429).contains(response.statusCode()), response.body());
       admitted += response.statusCode() == 200 ? 1 : 0;
+      denied += response.statusCode() == 429 ? 1 : 0;
       Thread.sleep(10);
     }
     return admitted;

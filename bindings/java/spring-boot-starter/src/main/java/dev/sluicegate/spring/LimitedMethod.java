@@ -7,6 +7,7 @@ import java.lang.reflect.Method;
 import java.lang.reflect.Modifier;
 import java.math.BigDecimal;
 import java.util.Map;
+import java.util.Objects;
 import org.springframework.aop.support.AopUtils;
 import org.springframework.context.expression.MethodBasedEvaluationContext;
 import org.springframework.core.DefaultParameterNameDiscoverer;
@@ -26,6 +27,7 @@ final class LimitedMethod {
   private final Method method;
   private final Expression attributes;
   private final Expression cost;
+  private final Expression id;
   private final Method fallback;
 
   LimitedMethod(Method method, Class<?> type) {
@@ -36,6 +38,7 @@ final class LimitedMethod {
     RateLimited written = annotation(method, type);
     attributes = parse(written.attributes());
     cost = parse(written.cost());
+    id = parse(written.id());
     fallback = written.fallback().isEmpty() ? null : findFallback(type, written.fallback());
   }
 
@@ -99,6 +102,7 @@ final class LimitedMethod {
     }
     request.with("api", method.getName());
     given.forEach((name, value) -> request.with(String.valueOf(name), value));
+    request.id(Objects.toString(id.getValue(context), null));
     return request.cost(whole(cost.getValue(context, BigDecimal.class)));
   }
 

@@ -26,6 +26,12 @@ public @interface RateLimited {
   String cost() default "1";
 
   /**
+   * An expression that gives the request's id, so that a repeat is not charged and its cost can be
+   * settled. The method still runs for a repeat.
+   */
+  String id() default "null";
+
+  /**
    * The method of the same bean to call on a denial, in place of throwing {@link
    * RateLimitedException}. It has the same parameters, perhaps followed by a {@link
    * dev.sluicegate.Decision}.

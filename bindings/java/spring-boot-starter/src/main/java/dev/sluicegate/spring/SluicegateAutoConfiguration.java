@@ -62,6 +62,7 @@ public class SluicegateAutoConfiguration {
     set.accept("leases", properties.leases());
     set.accept("fleet-size", properties.fleetSize());
     set.accept("fleet-secret", properties.fleetSecret());
+    set.accept("id-lifetime", properties.idLifetime());
     set.accept("max-keys", properties.maxKeys());
     set.accept("data-dir", properties.dataDir());
     List<String> proxies = properties.trustedProxies();

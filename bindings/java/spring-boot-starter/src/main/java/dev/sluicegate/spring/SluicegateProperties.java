@@ -24,6 +24,7 @@ import org.springframework.boot.context.properties.bind.DefaultValue;
  * @param leases Whether hot buckets are leased. The default is true.
  * @param fleetSize Number of nodes to assume until the store has said.
  * @param fleetSecret Key with which every node on the store hashes secret attributes.
+ * @param idLifetime How long a request's id is remembered. The default is 10m.
  * @param maxKeys Most buckets to hold in memory.
  * @param dataDir Directory for what must survive a restart.
  * @param trustedProxies Addresses and ranges whose X-Forwarded-For is believed. The default is
@@ -45,6 +46,7 @@ public record SluicegateProperties(
     Boolean leases,
     Integer fleetSize,
     String fleetSecret,
+    Duration idLifetime,
     Long maxKeys,
     String dataDir,
     List<String> trustedProxies,

@@ -58,6 +58,23 @@ class RateLimitedTest {
   }
 
   @Test
+  void repeatedIdIsChargedOnceAndCanBeRefunded() {
+    try (var context = start(Payments.class)) {
+      Payments payments = context.getBean(Payments.class);
+      payments.reserve(7, 4);
+      payments.reserve(7, 4);
+      assertEquals(
+          409,
+          assertThrows(RateLimitedException.class, () -> payments.reserve(7, 1)).reply().status());
+      assertEquals(
+          429,
+          assertThrows(RateLimitedException.class, () -> payments.reserve(8, 4)).reply().status());
+      context.getBean(Limiter.class).settle("7", 0);
+      payments.reserve(8, 5);
+    }
+  }
+
+  @Test
   void exceptionEndsTheTicketAsAnError() {
     try (var context = start(Payments.class)) {
       Payments payments = context.getBean(Payments.class);
@@ -144,6 +161,9 @@ class RateLimitedTest {
     String pay(Order order) {
       return "paid";
     }
+
+    @RateLimited(attributes = "{api: 'pay', merchant: 'm1'}", cost = "#items", id = "#number")
+    void reserve(long number, int items) {}
 
     private String busy(Order order, Decision decision) {
       return order.merchant() + ", retry in " + decision.retryAfter().get();
