@@ -26,6 +26,20 @@ paths:
         "200": { $ref: "#/components/responses/Decision" }
         "429": { $ref: "#/components/responses/Decision" }
         default: { $ref: "#/components/responses/Failure" }
+  /v1/settle:
+    post:
+      operationId: settle
+      summary: Set the final cost of the request that had this id
+      security: [{ token: [] }, {}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Settle" }
+            example: { id: order-1, cost: 0 }
+      responses:
+        "200": { $ref: "#/components/responses/Accepted" }
+        default: { $ref: "#/components/responses/Failure" }
   /v1/done:
     post:
       operationId: done
@@ -234,6 +248,17 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Grant" }
         default: { $ref: "#/components/responses/Failure" }
+  /v1/usage:
+    get:
+      operationId: usage
+      summary: One page of what each key has used in a period
+      parameters:
+        - { name: rule, in: query, required: true, schema: { type: string }, example: monthly }
+        - { name: period, in: query, schema: { type: string } }
+        - { name: cursor, in: query, schema: { type: string } }
+      responses:
+        "200": { $ref: "#/components/responses/Usage" }
+        default: { $ref: "#/components/responses/Failure" }
   /v1/audit:
     get:
       operationId: audit
@@ -437,6 +462,11 @@ components:
       content:
         application/json:
           schema: { $ref: "#/components/schemas/History" }
+    Usage:
+      description: A page. While next is not null, ask again with it as the cursor.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Usage" }
     Audit:
       description: The changes.
       content:
@@ -497,6 +527,7 @@ components:
         attributes: { type: object, maxProperties: 64, additionalProperties: { type: [string, integer, boolean, "null"] } }
         cost: { type: integer, minimum: 0, maximum: 9007199254740992, default: 1 }
         trace_id: { type: [string, "null"], description: For the denial log. It outranks a traceparent header. }
+        id: { type: [string, integer], maxLength: 128, description: Not for /v1/explain. }
     Decision:
       type: object
       additionalProperties: false
@@ -511,14 +542,23 @@ components:
         reset_ms: { type: integer }
         wait_ms: { type: integer }
         degraded: { type: boolean }
+        replayed: { type: boolean }
+        would_deny: { type: array, items: { type: string } }
         ticket: { type: string }
+    Settle:
+      type: object
+      additionalProperties: false
+      required: [id, cost]
+      properties:
+        id: { type: [string, integer], maxLength: 128 }
+        cost: { type: integer, minimum: 0, maximum: 9007199254740992 }
     Done:
       type: object
       additionalProperties: false
       required: [ticket]
       properties:
         ticket: { type: string }
-        outcome: { enum: [ok, error], default: ok }
+        outcome: { enum: [ok, error, abandoned], default: ok }
         latency_ms: { type: number, minimum: 0 }
     Load:
       type: object
@@ -586,6 +626,9 @@ components:
         retry_after_ms: { type: [integer, "null"] }
         reset_ms: { type: integer }
         degraded: { type: boolean }
+        reason: { $ref: "#/components/schemas/Reason" }
+        looked_up: { type: object, additionalProperties: { type: string }, description: What tables give this key. }
+        used: { type: [integer, "null"], description: "In this period, under a rule with usage." }
         temporary_until: { type: [string, "null"], format: date-time }
     Change:
       type: object
@@ -639,6 +682,22 @@ components:
       required: [value]
       properties:
         value: { type: string }
+    Usage:
+      type: object
+      additionalProperties: false
+      required: [period, keys, next]
+      properties:
+        period: { type: string }
+        keys: { type: array, items: { $ref: "#/components/schemas/KeyUsage" } }
+        next: { type: [string, "null"] }
+    KeyUsage:
+      type: object
+      additionalProperties: false
+      required: [attributes, used, limit]
+      properties:
+        attributes: { type: object, additionalProperties: { type: string } }
+        used: { type: integer }
+        limit: { type: [integer, "null"] }
     Audit:
       type: object
       additionalProperties: false

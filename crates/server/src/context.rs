@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use sluicegate::http::{Ambiguous, Attributes, Head, Headers, TrustedProxies, traceparent};
 use sluicegate::internal::Internal;
-use sluicegate::{Attribute, Decision, Item, Limiter, Pending, Request};
-use sluicegate_core::TOKENS_MAX;
+use sluicegate::{Attribute, Decision, Item, Limiter, Pending, Request, RequestError};
 use smallvec::SmallVec;
 
 use crate::access::Access;
@@ -15,31 +14,6 @@ use crate::error::Error;
 use crate::net::Tls;
 use crate::observe::Observer;
 use crate::watched::Reload;
-
-/// The most attributes in one request.
-pub(crate) const ATTRIBUTES_MAX: usize = 64;
-/// The longest attribute name.
-pub(crate) const NAME_BYTES_MAX: usize = 256;
-/// The longest attribute value: twice the longest URL that common web servers take. A longer one is
-/// refused, since cutting it short would merge two callers.
-pub(crate) const VALUE_BYTES_MAX: usize = 16 * 1024;
-
-/// Why a request is not well formed.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum BadRequest {
-    #[error("cost must be a whole number from 0 to {TOKENS_MAX}")]
-    Cost,
-    #[error("a request may have at most {ATTRIBUTES_MAX} attributes")]
-    TooManyAttributes,
-    #[error("an attribute's name must have 1 to {NAME_BYTES_MAX} bytes")]
-    Name,
-    #[error("the value of attribute {0:?} is longer than {VALUE_BYTES_MAX} bytes")]
-    LongValue(String),
-    #[error("attribute {0:?} is given twice")]
-    Repeated(String),
-    #[error(transparent)]
-    Ambiguous(#[from] Ambiguous),
-}
 
 /// The limiter, and what the front ends share around it.
 pub(crate) struct Context {
@@ -91,16 +65,18 @@ impl Context {
         self.observer.set_credential_faults(faults);
     }
 
-    /// Validates, records and decides a request. The trace id may be empty.
+    /// Records and decides a request. Its id and trace id may be empty. One that is not well formed
+    /// has a [`Decision::error`].
     #[inline]
     pub(crate) fn check(
         &self,
         attributes: &[Attribute<'_>],
         cost: u64,
+        id: &[u8],
         trace_id: &[u8],
-    ) -> Result<Pending<Decision>, BadRequest> {
-        self.accept(attributes, cost)?;
-        Ok(self.limiter.ask(Request::new(attributes).cost(cost).trace_id(trace_id)))
+    ) -> Pending<Decision> {
+        self.record(attributes, cost);
+        self.limiter.ask(Request::new(attributes).cost(cost).id(id).trace_id(trace_id))
     }
 
     /// As [`check`](Self::check), for the head of a request that a gateway has received. Attributes
@@ -112,12 +88,11 @@ impl Context {
         given: &[Attribute<'_>],
         cost: u64,
         terms: impl for<'a> FnOnce(Item<'a>) -> Item<'a>,
-    ) -> Result<Pending<Decision>, BadRequest> {
+    ) -> Result<Pending<Decision>, Ambiguous> {
         let rules = self.limiter.rules();
         let read = Attributes::read(&rules, head)?;
         let attributes = merge(given, &read);
-        validate(&attributes, cost)?;
-        if let Some(recorder) = &self.recorder {
+        if let Some(recorder) = self.recorder_of(&attributes, cost) {
             // The record must work without rules, so it is also shown what none of them reads.
             recorder(self.limiter.now(), &merge(given, &Attributes::read_all(&rules, head)), cost);
         }
@@ -126,15 +101,20 @@ impl Context {
             .decide_traced(&[terms(Item::new(&attributes, cost))], traceparent(head.headers)))
     }
 
-    /// Validates and records a request. A front end that makes its own [`Item`](sluicegate::Item)s
-    /// calls this for each, and then the limiter.
+    /// Shows a request to the recorder, if it is well formed. A front end that makes its own
+    /// [`Item`]s calls this for each.
     #[inline]
-    pub(crate) fn accept(&self, attributes: &[Attribute<'_>], cost: u64) -> Result<(), BadRequest> {
-        validate(attributes, cost)?;
-        if let Some(recorder) = &self.recorder {
+    pub(crate) fn record(&self, attributes: &[Attribute<'_>], cost: u64) {
+        if let Some(recorder) = self.recorder_of(attributes, cost) {
             recorder(self.limiter.now(), attributes, cost);
         }
-        Ok(())
+    }
+
+    #[inline]
+    fn recorder_of(&self, attributes: &[Attribute<'_>], cost: u64) -> Option<&Recorder> {
+        self.recorder
+            .as_ref()
+            .filter(|_| RequestError::check(attributes.iter().copied(), cost).is_ok())
     }
 }
 
@@ -143,30 +123,6 @@ fn merge<'a>(given: &[Attribute<'a>], read: &'a Attributes<'_>) -> SmallVec<[Att
     let read = read.iter().map(|(name, value)| (name.as_bytes(), value.as_ref()));
     let others = read.filter(|&(name, _)| given.iter().all(|&(taken, _)| taken != name));
     given.iter().copied().chain(others).collect()
-}
-
-/// Holds a request to the limits that all front ends share.
-#[inline]
-pub(crate) fn validate(attributes: &[Attribute<'_>], cost: u64) -> Result<(), BadRequest> {
-    if cost > TOKENS_MAX {
-        return Err(BadRequest::Cost);
-    }
-    if attributes.len() > ATTRIBUTES_MAX {
-        return Err(BadRequest::TooManyAttributes);
-    }
-    for (position, &(name, value)) in attributes.iter().enumerate() {
-        let named = || String::from_utf8_lossy(name).into_owned();
-        if !(1..=NAME_BYTES_MAX).contains(&name.len()) {
-            return Err(BadRequest::Name);
-        }
-        if value.len() > VALUE_BYTES_MAX {
-            return Err(BadRequest::LongValue(named()));
-        }
-        if attributes[..position].iter().any(|&(earlier, _)| earlier == name) {
-            return Err(BadRequest::Repeated(named()));
-        }
-    }
-    Ok(())
 }
 
 /// A decision with its ticket as text, for a caller in another process.

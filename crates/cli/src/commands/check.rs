@@ -20,6 +20,9 @@ pub struct Args {
     /// The request's cost; 0 asks about a cost of 1 and charges nothing
     #[arg(long, value_name = "N", default_value_t = 1)]
     cost: u64,
+    /// The request's id, so that a retry is not charged again
+    #[arg(long, conflicts_with_all = ["explain", "dry_run"])]
+    id: Option<String>,
     /// Show each matching rule with its key and state; this needs the admin token, if there is one
     #[arg(long)]
     explain: bool,
@@ -51,6 +54,10 @@ struct Decision {
     state: State,
     #[serde(default)]
     degraded: bool,
+    #[serde(default)]
+    replayed: bool,
+    #[serde(default)]
+    would_deny: Vec<String>,
     ticket: Option<String>,
 }
 
@@ -71,7 +78,10 @@ struct Explanation {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let body = json!({ "attributes": by_name(args.attributes)?, "cost": args.cost });
+    let mut body = json!({ "attributes": by_name(args.attributes)?, "cost": args.cost });
+    if let Some(id) = args.id {
+        body["id"] = id.into();
+    }
     let answer: Value;
     let Explanation { decision, rules } = if args.explain || args.dry_run {
         answer =
@@ -117,6 +127,12 @@ impl Decision {
         };
         if self.degraded {
             text += "degraded: the store is unreachable, so on_failure decided\n";
+        }
+        if self.replayed {
+            text += "replayed: this id was admitted before, and is not charged again\n";
+        }
+        if !self.would_deny.is_empty() {
+            text += &format!("in shadow, these would deny it: {}\n", self.would_deny.join(", "));
         }
         text.extend(self.ticket.iter().map(|ticket| format!("ticket: {ticket}\n")));
         text

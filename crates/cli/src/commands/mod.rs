@@ -12,6 +12,7 @@ mod replay;
 mod rules;
 mod serve;
 mod table;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -22,6 +23,7 @@ pub enum Command {
     Rules(rules::Args),
     Key(key::Args),
     Table(table::Args),
+    Usage(usage::Args),
     Audit(audit::Args),
     Denials(denials::Args),
     Emergency(emergency::Args),
@@ -39,6 +41,7 @@ impl Command {
             Self::Rules(args) => rules::run(args),
             Self::Key(args) => key::run(args),
             Self::Table(args) => table::run(args),
+            Self::Usage(args) => usage::run(args),
             Self::Audit(args) => audit::run(args),
             Self::Denials(args) => denials::run(args),
             Self::Emergency(args) => emergency::run(args),

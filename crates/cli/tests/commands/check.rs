@@ -34,3 +34,15 @@ fn an_explanation_shows_every_matching_rule_and_no_control_character() {
     assert!(!explained.out.contains("refunds"));
     assert!(!ask(&server, "check user=\x1b[2J --explain").says(0, "[2J").out.contains('\x1b'));
 }
+
+#[test]
+fn an_id_is_remembered_for_its_lifetime() {
+    let [lasting, brief] =
+        ["1h", "1ms"].map(|it| launch().rules(ORDERS).args(["--id-lifetime", it]).start());
+    for server in [&lasting, &brief] {
+        ask(server, "check user=u1 --id a").says(0, "1 of 2 left");
+    }
+    ask(&lasting, "check user=u1 --id a").says(0, "replayed");
+    ask(&lasting, "check user=u2 --id a").fails("other attributes");
+    ask(&brief, "check user=u1 --id a").says(0, "0 of 2 left");
+}

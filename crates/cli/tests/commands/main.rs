@@ -7,15 +7,20 @@ mod operate;
 mod redis_clients;
 mod restart;
 mod rules;
+mod secrets;
 mod serve;
 mod teams;
 mod tls;
 mod traffic;
+mod usage;
+mod webhook;
 
 use std::path::Path;
 use std::process::Command;
 
 use sluicegate_testkit::{Launch, Process, RespClient, Sluicegate};
+
+use self::webhook::Webhook;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_sluicegate");
 const ORDERS: &str = "rules: [{name: orders, per: [user], limit: 2/day}]\n";

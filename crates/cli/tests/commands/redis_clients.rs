@@ -49,6 +49,10 @@ for user, options in enumerate([{}, {'protocol': 2}, {'protocol': 3, 'db': 1, 'c
     denied = json.loads(client.execute_command('SG.ASK', json.dumps({'attributes': {'user': user}})))
     assert (denied['allowed'], denied['reason'], denied['limit']) == (False, 'limit', 2)
     assert client.execute_command('CL.THROTTLE', user, 15, 30, 60) == [0, 16, 15, -1, 2]
+paid = json.dumps({'attributes': {'user': 'payer'}, 'cost': 2, 'id': 'order-1'})
+assert [json.loads(client.execute_command('SG.ASK', paid)).get('replayed') for _ in 'ab'] == [None, True]
+assert client.execute_command('SG.SETTLE', 'order-1', 1) == b'OK'
+assert client.execute_command('SG.CHECK', 0, 'user', 'payer')[1] == 1
 print('passed')";
     let server = launch().rules(ORDERS).args(["--token", "secret"]).start();
     let port = server.address("resp").port().to_string();

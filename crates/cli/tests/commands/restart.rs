@@ -20,7 +20,7 @@ fn sigterm_keeps_all_usage() {
 }
 
 #[test]
-fn a_full_disk_does_not_stop_a_restart() {
+fn a_full_disk_does_not_stop_a_restart_but_fails_the_next_stop() {
     let mut server =
         launch().rules("rules: [{name: db, algorithm: concurrency, limit: 1}]").start();
     assert!(resp(&server).call("SG.CHECK 1").starts_with("[1 0 "));
@@ -33,6 +33,8 @@ fn a_full_disk_does_not_stop_a_restart() {
     let mut process = Process::spawn(command.current_dir(server.directory()));
     process.wait_for_port(address.port());
     assert!(resp(&server).call("SG.CHECK 1").starts_with("[0 0 "));
+    process.terminate();
+    assert_eq!(process.wait().code(), Some(2));
 }
 
 fn used(client: &mut RespClient, cost: u8, user: &str) -> u64 {

@@ -108,6 +108,8 @@ pub(crate) struct Grant {
 /// Why a caller that is known may not do something.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Forbidden {
+    #[error("this needs the admin token")]
+    NoAdminToken,
     #[error("this needs the admin token, not the one for checks")]
     NotAdminToken,
     #[error("{0} lacks the role {name}", name = .1.name())]
@@ -131,9 +133,15 @@ impl Grant {
     pub(crate) fn require(&self, roles: &[Role]) -> Result<(), Forbidden> {
         match &self.holder {
             _ if roles.iter().any(|&role| self.has(role)) => Ok(()),
+            Holder::Anonymous => Err(Forbidden::NoAdminToken),
             Holder::CheckToken => Err(Forbidden::NotAdminToken),
             holder => Err(Forbidden::Role(holder.clone(), roles[0])),
         }
+    }
+
+    /// Whether it is only for some rule sets.
+    pub(crate) fn is_confined(&self) -> bool {
+        self.sets.is_some()
     }
 
     /// The name, roles and sets, as `GET /v1/whoami` shows them.

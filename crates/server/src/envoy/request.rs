@@ -15,15 +15,17 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use prost::Message;
 use sluicegate::internal::Internal;
-use sluicegate::{Action, Attribute, Item, Limiter, Micros, Pending, Reason, Report, RuleName};
+use sluicegate::{
+    Action, Attribute, Item, Limiter, Micros, Pending, Reason, Report, RequestError, RuleName,
+};
 use sluicegate_control::import::envoy_attribute_names;
-use sluicegate_core::{FixedWindow, Key, Quota, Span};
+use sluicegate_core::{FixedWindow, Key, Quota, Span, TOKENS_MAX};
 use smallvec::SmallVec;
 
 use super::grpc::Refusal;
 use super::messages::{Descriptor, Override, RateLimitRequest, RateLimitResponse};
 use super::response;
-use crate::context::{BadRequest, Context};
+use crate::context::Context;
 
 /// Room for an end user's largest headers in many descriptors, since a refusal makes Envoy let the
 /// request through.
@@ -111,18 +113,19 @@ impl Request {
         let spend = if call == Call::Report { Action::Force } else { Action::Take };
         let submitted = self.with_parts(descriptors.iter(), |parts| {
             for (descriptor, attributes) in parts.iter().filter(|(it, _)| !it.is_negative_hits) {
-                context.accept(attributes, self.cost(descriptor))?;
+                context.record(attributes, self.cost(descriptor));
             }
-            Ok(self.submit(limiter, parts, spend, trace_id))
+            self.submit(limiter, parts, spend, trace_id)
         });
-        let report = match submitted {
-            Ok(report) => report.await,
+        let report = submitted.await;
+        match report.decision.error() {
+            None => {}
             // The end user may have chosen these, and a refusal would make Envoy let the request through.
-            Err(BadRequest::LongValue(_) | BadRequest::Cost) => {
+            Some(RequestError::LongValue(_) | RequestError::Cost) => {
                 return Ok(response::too_large(descriptors.len()));
             }
-            Err(cause) => return Err(Refusal::invalid(cause.to_string())),
-        };
+            Some(cause) => return Err(Refusal::invalid(cause.to_string())),
+        }
         let is_over_limit = report.decision.reason().is_some_and(|it| it != Reason::Emergency);
         if is_over_limit && call == Call::Unnamed && self.looks_like_a_report() {
             // Refunds were made the first time.
@@ -181,7 +184,7 @@ impl Request {
         spend: Action,
     ) -> Item<'a> {
         let (cost, action) = match self.cost(descriptor) {
-            cost if descriptor.is_negative_hits => (cost, Action::Refund),
+            cost if descriptor.is_negative_hits => (cost.min(TOKENS_MAX), Action::Refund),
             0 if spend == Action::Take => (1, Action::Peek),
             cost => (cost, spend),
         };

@@ -5,9 +5,10 @@ use futures_util::FutureExt;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
+use sluicegate::RequestError;
 use tokio::time::timeout;
 
-use crate::context::{BadRequest, Context};
+use crate::context::Context;
 use crate::json::Malformed;
 use crate::response::Failure;
 
@@ -64,8 +65,11 @@ impl From<Malformed> for Failure {
     }
 }
 
-impl From<BadRequest> for Failure {
-    fn from(cause: BadRequest) -> Self {
-        Self::bad_request(cause)
+impl From<&RequestError> for Failure {
+    fn from(cause: &RequestError) -> Self {
+        match cause {
+            RequestError::IdConflict => Self::new(StatusCode::CONFLICT, cause),
+            _ => Self::bad_request(cause),
+        }
     }
 }

@@ -1,16 +1,19 @@
-//! What callers post: checks, the ends of tickets, and load.
+//! What callers post: checks, final costs, the ends of tickets, and load.
 
 use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
-use sluicegate::{Decision, Outcome, Pending, TicketError};
+use sluicegate::{Decision, Outcome, Pending, RequestError, SettleError, TicketError};
 
 use crate::context::{Context, latency, with_ticket};
-use crate::json::{CheckBody, DecisionBody, parse};
+use crate::json::{CheckBody, DecisionBody, SettleBody, parse};
 use crate::response::{Failure, Response, json};
 
-/// A decision as a response: 200 or 429, with its quota headers.
+/// A decision as a response: 200 or 429 with its quota headers, or what is wrong with the request.
 #[inline]
 pub(super) fn decided(decision: &Decision, ticket: Option<&str>) -> Response {
+    if let Some(cause) = decision.error() {
+        return Failure::from(cause).into();
+    }
     let mut response = json(&DecisionBody { decision, ticket });
     if !decision.is_allowed() {
         *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
@@ -27,8 +30,29 @@ pub(super) fn check(
 ) -> Result<Pending<Response>, Failure> {
     let check: CheckBody<'_> = parse(body)?;
     let trace_id = check.trace_id().unwrap_or_else(|| sluicegate::http::traceparent(headers));
-    let decision = context.check(&check.attributes(), check.cost, trace_id)?;
+    let decision = context.check(&check.attributes(), check.cost, check.id(), trace_id);
     Ok(decision.then(with_ticket).map(|(decision, ticket)| decided(&decision, ticket.as_deref())))
+}
+
+pub(super) fn settle(
+    context: &Context,
+    _: &HeaderMap,
+    body: &[u8],
+) -> Result<Pending<Response>, Failure> {
+    let settle: SettleBody<'_> = parse(body)?;
+    if settle.id().is_empty() {
+        return Err(Failure::bad_request("the body needs the id of the check"));
+    }
+    RequestError::check_id(settle.id()).map_err(Failure::bad_request)?;
+    Ok(context.limiter.settle(settle.id(), settle.cost).map(|settled| {
+        let Err(cause) = settled else { return json(&serde_json::json!({})) };
+        let status = match cause {
+            SettleError::Unknown => StatusCode::NOT_FOUND,
+            SettleError::Conflict => StatusCode::CONFLICT,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Failure::new(status, cause).into()
+    }))
 }
 
 pub(super) fn done(

@@ -69,7 +69,7 @@ fn ask(
         client: Some(context.trusted_proxies.client(gateway, headers)),
         headers,
     };
-    Ok(context.check_head(&head, &[], 1, |item| item.without_ticket())?)
+    context.check_head(&head, &[], 1, |item| item.without_ticket()).map_err(Failure::bad_request)
 }
 
 /// The reply has no body: nginx would leave one unread, and so not reuse the connection.

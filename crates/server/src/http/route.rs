@@ -25,6 +25,7 @@ pub(super) async fn respond(caller: Caller<'_>, request: Request) -> Result<Resp
         }
         (Scope::Status, _) => return Box::pin(respond_slowly(caller, request)).await,
         (_, "/v1/check") => check::check,
+        (_, "/v1/settle") => check::settle,
         (_, "/v1/done") => check::done,
         (_, "/v1/load") => check::load,
         (_, path @ ("/v1/auth" | "/v1/auth/nginx")) => {

@@ -1,15 +1,13 @@
-//! The JSON of a check: attributes and a cost, borrowed from the body.
+//! The JSON of a check: attributes, a cost and an id, borrowed from the body.
 
 use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use sluicegate::Attribute;
+use sluicegate::{Attribute, RequestError};
 use sluicegate_core::TOKENS_MAX;
 use smallvec::SmallVec;
-
-use crate::context::{ATTRIBUTES_MAX, BadRequest};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,9 +18,33 @@ pub(crate) struct CheckBody<'a> {
     pub(crate) cost: u64,
     #[serde(borrow, default)]
     trace_id: Option<Cow<'a, str>>,
+    #[serde(borrow, default)]
+    id: Text<'a>,
+}
+
+/// The final cost of the request that had this id.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SettleBody<'a> {
+    #[serde(borrow, default)]
+    id: Text<'a>,
+    #[serde(deserialize_with = "cost")]
+    pub(crate) cost: u64,
+}
+
+impl SettleBody<'_> {
+    pub(crate) fn id(&self) -> &[u8] {
+        self.id.as_bytes()
+    }
 }
 
 impl CheckBody<'_> {
+    /// Empty if there is none.
+    #[inline]
+    pub(crate) fn id(&self) -> &[u8] {
+        self.id.as_bytes()
+    }
+
     #[inline]
     pub(crate) fn trace_id(&self) -> Option<&[u8]> {
         self.trace_id.as_deref().map(str::as_bytes)
@@ -46,7 +68,8 @@ fn cost<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
         .and_then(|number| {
             number.as_u64().or_else(|| Some(number.as_f64().filter(is_whole)? as u64))
         })
-        .ok_or_else(|| D::Error::custom(BadRequest::Cost))
+        .filter(|&cost| cost <= TOKENS_MAX)
+        .ok_or_else(|| D::Error::custom(RequestError::Cost))
 }
 
 /// Keeps repeated names, which a map would hide from validation.
@@ -76,8 +99,8 @@ impl<'de: 'a, 'a> Visitor<'de> for AttributesVisitor<'a> {
             if let Text(Some(value)) = map.next_value().map_err(in_attribute)? {
                 attributes.0.push((name, value));
             }
-            if attributes.0.len() > ATTRIBUTES_MAX {
-                return Err(M::Error::custom(BadRequest::TooManyAttributes));
+            if attributes.0.len() > RequestError::ATTRIBUTES_MAX {
+                return Err(M::Error::custom(RequestError::TooManyAttributes));
             }
         }
         Ok(attributes)
@@ -86,9 +109,17 @@ impl<'de: 'a, 'a> Visitor<'de> for AttributesVisitor<'a> {
 
 /// A value as the text that rules compare; `null` is no value. Other numbers have several spellings,
 /// or lose digits, so they must come as strings.
+#[derive(Default)]
 struct Text<'a>(Option<Cow<'a, str>>);
 
-impl<'de> Deserialize<'de> for Text<'de> {
+impl Text<'_> {
+    #[inline]
+    fn as_bytes(&self) -> &[u8] {
+        self.0.as_deref().unwrap_or_default().as_bytes()
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(TextVisitor)
     }

@@ -5,7 +5,7 @@ mod check;
 use serde::{Deserialize, Serialize};
 use sluicegate::Decision;
 
-pub(crate) use self::check::CheckBody;
+pub(crate) use self::check::{CheckBody, SettleBody};
 
 /// Why a body cannot be read.
 #[derive(Debug, thiserror::Error)]

@@ -18,7 +18,7 @@ use sluicegate::{Limiter, Timestamp};
 use tokio::time::MissedTickBehavior;
 
 pub use self::alerts::AlertSettings;
-use self::alerts::{Alerts, Kind, Status};
+use self::alerts::{Alert, Alerts, Kind, Status};
 use self::history::History;
 use self::webhook::Sender;
 pub use self::webhook::{Format, Webhook};
@@ -91,7 +91,7 @@ impl Observer {
     /// Adds a second to the history, and raises or resolves alerts.
     fn sample(&self, limiter: &Limiter) {
         let snapshot = limiter.metrics().snapshot();
-        let changes = {
+        let mut changes = {
             let Recent { window, history, alerts } = &mut *self.recent.lock();
             window.push(&snapshot);
             history.push(&snapshot);
@@ -99,11 +99,14 @@ impl Observer {
             readings.extend(alerts::credentials(&self.credential_faults.lock()));
             alerts.update(readings, snapshot.at)
         };
+        let notices = limiter.take_usage_notices().into_iter();
+        changes.extend(notices.map(|notice| Alert::notice(notice, snapshot.at)));
         for alert in &changes {
             let (name, message) = (alert.alert.name(), &alert.message);
             match alert.status {
                 Status::Firing => tracing::warn!("alert {name} is firing: {message}"),
                 Status::Resolved => tracing::info!("alert {name} is resolved; it was: {message}"),
+                Status::Notice => tracing::info!("{name}: {message}"),
             }
         }
         if let Some(webhook) = self.webhook.as_ref().filter(|_| !changes.is_empty()) {

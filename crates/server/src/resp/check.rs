@@ -1,15 +1,15 @@
-//! `SG.CHECK`, `SG.ASK` and `SG.DONE`.
+//! `SG.CHECK`, `SG.ASK`, `SG.SETTLE` and `SG.DONE`.
 
 use std::time::Duration;
 
 use sluicegate::internal::Internal;
-use sluicegate::{Attribute, Decision, Outcome};
+use sluicegate::{Attribute, Decision, Outcome, Pending, RequestError, SettleError};
 use smallvec::SmallVec;
 
 use super::command::is;
-use super::parse::{self, Frame, Words, integer};
+use super::parse::{self, Frame, Words};
 use super::{Encoder, Replies};
-use crate::context::{BadRequest, Context, with_ticket};
+use crate::context::{Context, with_ticket};
 use crate::json::{self, CheckBody, DecisionBody};
 
 /// `SG.CHECK cost [attribute value]…`
@@ -24,18 +24,17 @@ pub(super) fn check(context: &Context, cost: &[u8], pairs: &[&[u8]], out: &mut R
     for &[name, value] in pairs {
         attributes.push((name, value));
     }
-    let cost = integer(cost).and_then(|cost| u64::try_from(cost).ok()).ok_or(BadRequest::Cost);
-    match cost.and_then(|cost| context.check(&attributes, cost, &[])) {
-        Ok(sluicegate::Pending::Ready(mut decision)) => match decision.take_ticket() {
+    let Some(cost) = parse::cost(cost) else { return out.invalid(&RequestError::Cost) };
+    match context.check(&attributes, cost, b"", b"") {
+        Pending::Ready(mut decision) => match decision.take_ticket() {
             None => encode(&decision, None, out),
             Some(ticket) => {
                 out.when(ticket.detach(), move |ticket, out| encode(&decision, Some(&ticket), out))
             }
         },
-        Ok(later) => out.when(later.then(with_ticket), |(decision, ticket), out| {
+        later => out.when(later.then(with_ticket), |(decision, ticket), out| {
             encode(&decision, ticket.as_deref(), out);
         }),
-        Err(cause) => out.error(format_args!("ERR {cause}")),
     }
 }
 
@@ -46,12 +45,27 @@ pub(super) fn ask(context: &Context, body: &[u8], out: &mut Replies) {
         Ok(check) => check,
         Err(cause) => return out.error(format_args!("ERR {cause}")),
     };
-    match context.check(&check.attributes(), check.cost, check.trace_id().unwrap_or_default()) {
-        Ok(decided) => out.when(decided.then(with_ticket), |(decision, ticket), out| {
-            out.json(&DecisionBody { decision: &decision, ticket: ticket.as_deref() });
-        }),
-        Err(cause) => out.error(format_args!("ERR {cause}")),
-    }
+    let trace_id = check.trace_id().unwrap_or_default();
+    let decided =
+        context.check(&check.attributes(), check.cost, check.id(), trace_id).then(with_ticket);
+    out.when(decided, |(decision, ticket), out| match decision.error() {
+        None => out.json(&DecisionBody { decision: &decision, ticket: ticket.as_deref() }),
+        Some(cause) => out.invalid(cause),
+    });
+}
+
+/// `SG.SETTLE id cost`
+pub(super) fn settle(context: &Context, id: &[u8], cost: &[u8], out: &mut Replies) {
+    let cost = match RequestError::check_id(id).and(parse::cost(cost).ok_or(RequestError::Cost)) {
+        Ok(cost) => cost,
+        Err(cause) => return out.invalid(&cause),
+    };
+    out.when(context.limiter.settle(id, cost), |settled, out| match settled {
+        Ok(()) => out.ok(),
+        Err(cause @ SettleError::Unknown) => out.error(format_args!("NOTFOUND {cause}")),
+        Err(cause @ SettleError::Conflict) => out.error(format_args!("CONFLICT {cause}")),
+        Err(cause) => out.error(format_args!("UNAVAILABLE {cause}")),
+    });
 }
 
 /// Starts loading the buckets of the command at the start of `input`, while the one before it runs.
@@ -73,6 +87,9 @@ pub(super) fn prefetch(context: &Context, input: &[u8]) {
 
 #[inline]
 fn encode(decision: &Decision, ticket: Option<&str>, out: &mut Encoder) {
+    if let Some(cause) = decision.error() {
+        return out.invalid(cause);
+    }
     let or_minus_one = |number: Option<u64>| number.map_or(-1, u64::cast_signed);
     out.array(6);
     out.integer(decision.is_allowed().into());
@@ -83,19 +100,21 @@ fn encode(decision: &Decision, ticket: Option<&str>, out: &mut Encoder) {
     out.bulk_or_null(ticket);
 }
 
-/// `SG.DONE ticket [OK|ERROR] [latency_ms]`
+/// `SG.DONE ticket [OK|ERROR|ABANDON] [latency_ms]`
 pub(super) fn done(context: &Context, ticket: &[u8], rest: &[&[u8]], out: &mut Replies) {
     let (outcome, rest) = match rest {
         [word, rest @ ..] if is(word, "ok") => (Outcome::Ok, rest),
         [word, rest @ ..] if is(word, "error") => (Outcome::Error, rest),
+        [word, rest @ ..] if is(word, "abandon") => (Outcome::Abandoned, rest),
         rest => (Outcome::Ok, rest),
     };
     let latency = match rest {
         [] => None,
         [word] if let Some(latency) = milliseconds(word) => Some(latency),
         _ => {
-            return out
-                .error("ERR syntax error: SG.DONE ticket [OK|ERROR] [latency_ms, 0 or more]");
+            return out.error(
+                "ERR syntax error: SG.DONE ticket [OK|ERROR|ABANDON] [latency_ms, 0 or more]",
+            );
         }
     };
     out.when(context.limiter.done(ticket, outcome, latency), |ended, out| match ended {

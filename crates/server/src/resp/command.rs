@@ -9,6 +9,7 @@ pub(super) enum Command {
     Check,
     Ask,
     Throttle,
+    Settle,
     Done,
     Gateway,
     Store,
@@ -38,7 +39,13 @@ impl Command {
     pub(super) fn is_check(self) -> bool {
         matches!(
             self,
-            Self::Check | Self::Ask | Self::Throttle | Self::Done | Self::Gateway | Self::Store
+            Self::Check
+                | Self::Ask
+                | Self::Settle
+                | Self::Throttle
+                | Self::Done
+                | Self::Gateway
+                | Self::Store
         )
     }
 }
@@ -59,6 +66,7 @@ static ENTRIES: &[Entry] = &[
     entry("sg.check", Command::Check, 1..=ANY),
     entry("sg.ask", Command::Ask, 1..=1),
     entry("cl.throttle", Command::Throttle, 0..=ANY),
+    entry("sg.settle", Command::Settle, 2..=2),
     entry("sg.done", Command::Done, 1..=3),
     entry("sg.store", Command::Store, 1..=1),
     entry("sg.http", Command::Gateway, 6..=ANY),

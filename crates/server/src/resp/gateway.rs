@@ -1,12 +1,11 @@
 //! `SG.HTTP`: forward auth for a gateway's plugin, which can wait and end a ticket.
 
 use sluicegate::http::{Head, each_header};
-use sluicegate::{Attribute, Decision};
+use sluicegate::{Attribute, Decision, RequestError};
 use smallvec::SmallVec;
 
-use super::parse::integer;
-use super::{Encoder, Replies};
-use crate::context::{BadRequest, Context, with_ticket};
+use super::{Encoder, Replies, parse};
+use crate::context::{Context, with_ticket};
 
 /// The longest block of headers.
 const HEADERS_BYTES_MAX: usize = 64 * 1024;
@@ -25,8 +24,8 @@ pub(super) fn check(context: &Context, arguments: &[&[u8]], out: &mut Replies) {
             "ERR wrong number of arguments for 'sg.http' command: an attribute has no value",
         );
     };
-    let Some(cost) = integer(cost).and_then(|cost| u64::try_from(cost).ok()) else {
-        return out.error(format_args!("ERR {}", BadRequest::Cost));
+    let Some(cost) = parse::cost(cost) else {
+        return out.invalid(&RequestError::Cost);
     };
     if headers.len() > HEADERS_BYTES_MAX {
         return refuse(&format!("the headers are longer than {HEADERS_BYTES_MAX} bytes"), out);
@@ -55,6 +54,9 @@ fn header(line: &[u8]) -> Option<Attribute<'_>> {
 }
 
 fn encode(decision: &Decision, ticket: Option<&str>, out: &mut Encoder) {
+    if let Some(cause) = decision.error() {
+        return refuse(&cause.to_string(), out);
+    }
     let body = (!decision.is_allowed())
         .then(|| serde_json::to_string(decision).expect("it is plain data"));
     let status = if decision.is_allowed() { 200 } else { 429 };

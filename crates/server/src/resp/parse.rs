@@ -1,5 +1,6 @@
 //! Cutting a client's bytes into commands, without copying them.
 
+use sluicegate_core::TOKENS_MAX;
 use smallvec::SmallVec;
 
 /// The most words in a command.
@@ -187,4 +188,10 @@ pub(super) fn integer(word: &[u8]) -> Option<i64> {
         number.checked_mul(10)?.checked_add(sign * digit)
     };
     digits.iter().try_fold(0, append).filter(|_| !digits.is_empty())
+}
+
+/// A whole number from 0 to [`TOKENS_MAX`].
+#[inline]
+pub(super) fn cost(word: &[u8]) -> Option<u64> {
+    u64::try_from(integer(word)?).ok().filter(|&cost| cost <= TOKENS_MAX)
 }

@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use serde::Serialize;
-use sluicegate::Pending;
+use sluicegate::{Pending, RequestError};
 
 /// The most of a client's word that an error repeats.
 const ECHO_BYTES_MAX: usize = 64;
@@ -34,6 +34,13 @@ impl Encoder {
     #[cold]
     pub(super) fn error(&mut self, text: impl Display) {
         self.line(b'-', text.to_string().replace(char::is_control, " ").as_bytes());
+    }
+
+    /// Says what is wrong with a request.
+    #[cold]
+    pub(super) fn invalid(&mut self, cause: &RequestError) {
+        let code = if *cause == RequestError::IdConflict { "CONFLICT" } else { "ERR" };
+        self.error(format_args!("{code} {cause}"));
     }
 
     /// The arguments are not repeated, since one may be a password.

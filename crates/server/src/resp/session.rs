@@ -176,9 +176,13 @@ impl<'a> Session<'a> {
         match command {
             Command::Check => check::check(context, arguments[0], &arguments[1..], out),
             Command::Ask => check::ask(context, arguments[0], out),
+            Command::Settle => check::settle(context, arguments[0], arguments[1], out),
             Command::Throttle => throttle::throttle(context, arguments, out),
             Command::Done => check::done(context, arguments[0], &arguments[1..], out),
-            Command::Store => store::execute(context, &self.client, arguments[0], out),
+            Command::Store => match &self.client.grant {
+                Some(grant) => store::execute(context, grant, arguments[0], out),
+                None => out.error(NO_AUTH),
+            },
             Command::Gateway => gateway::check(context, arguments, out),
             Command::Ping if arguments.is_empty() => out.simple("PONG"),
             Command::Ping | Command::Echo => out.bulk(arguments[0]),

@@ -4,13 +4,13 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use sluicegate::internal::Internal;
-use sluicegate::{Action, Decision, Item, Micros, RuleName};
+use sluicegate::{Action, Decision, Item, Micros, RequestError, RuleName};
 use sluicegate_core::{Key, Quota, Rate, TOKENS_MAX, TokenBucket};
 
 use super::parse::integer;
 use super::reply::echo;
 use super::{Encoder, Replies};
-use crate::context::{Context, VALUE_BYTES_MAX};
+use crate::context::Context;
 
 /// The name that its buckets are kept under, which no rule can have.
 static NAME: LazyLock<RuleName> = LazyLock::new(|| RuleName::new("sluicegate:throttle"));
@@ -51,7 +51,7 @@ fn item<'a>(arguments: &[&'a [u8]]) -> Result<(Item<'a>, u64), Invalid> {
         [quantity] => number(quantity)?,
         _ => return Err(Invalid::Usage),
     };
-    if key.len() > VALUE_BYTES_MAX {
+    if key.len() > RequestError::VALUE_BYTES_MAX {
         return Err(Invalid::OutOfRange("The key's length"));
     }
     let burst =
@@ -60,7 +60,8 @@ fn item<'a>(arguments: &[&'a [u8]]) -> Result<(Item<'a>, u64), Invalid> {
     let quota = Quota::Throttle(TokenBucket { rate: rate(count, period)?, burst });
     let action = if quantity < 0 { Action::Refund } else { Action::Take };
     Ok((
-        Item::for_bucket(*NAME, Key::of(key), quota, quantity.unsigned_abs()).action(action),
+        Item::for_bucket(*NAME, Key::of(key), quota, quantity.unsigned_abs().min(TOKENS_MAX))
+            .action(action),
         burst,
     ))
 }

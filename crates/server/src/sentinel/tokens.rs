@@ -109,12 +109,13 @@ fn decide(
 ) -> Result<Pending<Decision>, Status> {
     let mut items = SmallVec::<[_; 2]>::new();
     for attributes in parts {
-        // On BAD_REQUEST the client would let a value through for being too long.
-        context.accept(attributes, count).map_err(|_| Status::Blocked)?;
+        context.record(attributes, count);
         items.push(Item::new(attributes, count).action(action).without_ticket());
     }
     let limiter = &context.limiter;
     match limiter.decide(&items) {
+        // On BAD_REQUEST the client would let a value through for being too long.
+        Pending::Ready(decision) if decision.error().is_some() => Err(Status::Blocked),
         Pending::Ready(decision) if decision.rule().is_none() && lacks_rule(limiter, parts) => {
             if state.unknown.is_news(attribute, id, limiter.now()) {
                 tracing::warn!(

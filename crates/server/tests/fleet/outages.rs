@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sluicegate::store::StoreOptions;
-use sluicegate::{Limiter, Outcome, Reason};
+use sluicegate::{Limiter, Outcome, Pending, Reason};
 use sluicegate_testkit::proxy::Proxy;
 use sluicegate_testkit::{free_port, wait_until};
 
@@ -31,9 +31,10 @@ fn a_start_during_an_outage_takes_the_stated_share() {
     let node =
         Limiter::builder().store(options).rules(rules("{name: r, limit: 90/h}")).build().unwrap();
     // Its share is too small for this cost, but the rule is not.
-    assert_eq!(node.check_cost(NOBODY, 31).reason(), Some(Reason::StoreUnavailable));
+    assert_eq!(node.check_cost(NOBODY, 4).reason(), Some(Reason::StoreUnavailable));
     assert_eq!(node.check_cost(NOBODY, 91).reason(), Some(Reason::TooLarge));
-    assert_eq!(passed(&node, NOBODY, 100), 30);
+    // A third of the tenth that a slow limit admits in an outage.
+    assert_eq!(passed(&node, NOBODY, 100), 3);
     assert_eq!(status(&node).degraded_decisions, 102);
 }
 
@@ -92,14 +93,15 @@ fn what_the_store_charges_after_a_timeout_is_taken_back() {
 fn a_batch_that_the_network_held_back_is_not_charged() {
     let server = TokenServer::in_memory();
     let proxy = server.proxy();
-    let node = node(behind(&proxy, 100), "{name: r, limit: 1/h}");
+    let node = node(behind(&proxy, 100), "{name: r, limit: 1/h, on_failure: deny}");
     wait_until_store_admits(&node);
+    let keys = server.limiter.memory_status().keys;
     proxy.black_hole();
     assert!(node.check(NOBODY).is_degraded());
     wait_until("three heartbeats' worth of silence", || status(&node).degraded);
     proxy.heal();
     wait_until_store_admits(&node);
-    assert_eq!(server.limiter.memory_status().keys, 0);
+    assert_eq!(server.limiter.memory_status().keys, keys);
 }
 
 #[test]
@@ -113,10 +115,9 @@ fn a_store_slower_than_the_timeout_is_not_waited_for_again_and_again() {
     });
     let before = status(&node);
     wait_until("it has been probed", || {
-        passed(&node, NOBODY, 1);
+        assert!(matches!(node.check_async(NOBODY, 1), Pending::Ready(_)));
         status(&node).heartbeats >= before.heartbeats + 4
     });
-    assert_eq!(status(&node).round_trips, before.round_trips);
 }
 
 #[test]
@@ -127,7 +128,7 @@ fn a_flood_of_new_keys_does_not_make_a_node_forget_a_drained_one() {
     options.timeout = Duration::from_secs(20);
     let node = node(options, "{name: r, per: [user], limit: 5/h}");
     assert_eq!(passed(&node, &[("user", "drained")], 5), 5);
-    // More than a node keeps accounts for.
+    // More than a node remembers.
     for thousand in 0..130 {
         let check = |user| node.check_async(&[("user", format!("{thousand}-{user}"))], 1);
         let checks: Vec<_> = (0..1000).map(check).collect();

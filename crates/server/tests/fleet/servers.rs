@@ -41,7 +41,10 @@ fn a_token_charges_and_only_the_admin_token_changes() {
     let nobody: &[Attribute<'_>] = &[];
     let reset =
         |node: &Limiter| drop(node.decide(&[Item::new(nobody, 1).action(Action::Reset)]).wait());
-    let swap = |node: &Limiter| node.host().swap_document(u64::MAX >> 16, String::new());
+    let swap = |node: &Limiter| {
+        let document = server.limiter.board().document();
+        node.host().swap_document(document.revision, document.text.to_string())
+    };
     let caller = node(with("caller%2Fsecret%401"), FIVE);
     assert!(!status(&caller).address.contains("secret"));
     assert_eq!(passed(&caller, NOBODY, 6), 5);
@@ -55,7 +58,7 @@ fn a_token_charges_and_only_the_admin_token_changes() {
     let admin = node(options, FIVE);
     reset(&admin);
     assert_eq!(passed(&admin, NOBODY, 6), 5);
-    assert!(!swap(&admin).unwrap());
+    assert!(swap(&admin).unwrap());
 }
 
 #[test]
@@ -113,7 +116,8 @@ fn servers_that_count_apart_are_used_one_at_a_time() {
     assert_eq!(passed(&node, &[("user", "a")], 20), 5);
     assert_eq!((first.limiter.memory_status().keys, second.limiter.memory_status().keys), (1, 0));
     proxy.cut();
-    wait_until("the second takes over", || !node.check(&[("user", "b")]).is_degraded());
+    wait_until("the second takes over", || !node.check_cost(&[("user", "b")], 0).is_degraded());
+    assert_eq!(passed(&node, &[("user", "b")], 20), 5);
     assert_eq!(second.limiter.memory_status().keys, 1);
 }
 
@@ -168,7 +172,6 @@ fn one_of_three_is_lost(store: StoreOptions, fault: fn(&Proxy)) {
         drop(node.check_cost(NOBODY, 0));
         servers.iter().all(|server| status(&server.limiter).round_trips > 0)
     });
-    wait_until("no server takes a share", || status(&node).fleet_size == 1);
     let mut admitted = passed(&node, NOBODY, 100);
     fault(&proxies[0]);
     wait_until("the other two take it all", || {
@@ -194,23 +197,22 @@ fn one_of_three_servers_on_redis_may_die() {
 }
 
 #[test]
-fn only_nodes_that_decide_share_a_limit_when_the_store_behind_the_servers_fails() {
+fn servers_and_their_clients_share_a_limit_when_the_store_behind_the_servers_fails() {
     let store = TokenServer::in_memory();
-    let (proxy, list) = (store.proxy(), "{name: r, limit: 90/h}");
+    let (proxy, list) = (store.proxy(), "{name: r, limit: 600/day}");
     let servers = [(); 2].map(|()| TokenServer::on(options([proxy.address()])));
     let clients = [0, 1, 1, 1].map(|server| node(servers[server].options(), list));
+    servers[0].limiter.set_rules(rules(list));
     let count = |size, nodes: &[Limiter]| {
         wait_until("the nodes are counted", || {
             nodes.iter().all(|node| status(node).fleet_size == size)
         });
     };
-    count(4, &clients);
-    servers[0].limiter.set_rules(rules(list));
-    drop(servers[0].limiter.check_cost(NOBODY, 0));
-    count(5, &clients);
+    count(6, &clients);
     clients[2..].iter().for_each(Limiter::close);
     let deciding = [&clients[0], &clients[1], &servers[0].limiter].map(Limiter::clone);
-    count(3, &deciding);
+    count(4, &deciding);
     proxy.cut();
-    assert_eq!(deciding.each_ref().map(|node| passed(node, NOBODY, 300)), [30; 3]);
+    // A quarter of the tenth that a slow limit admits in an outage.
+    assert_eq!(deciding.each_ref().map(|node| passed(node, NOBODY, 300)), [15; 3]);
 }

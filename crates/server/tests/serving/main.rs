@@ -4,6 +4,7 @@ mod access;
 mod admin;
 mod forward;
 mod http;
+mod ids;
 mod lifecycle;
 mod limits;
 mod openapi;

@@ -9,6 +9,7 @@ use crate::serve;
 
 const RULES: &str = "rules:
   - {name: orders, match: {api: order}, per: [user], limit: 9/min}
+  - {name: monthly, match: {api: order}, per: [user], algorithm: fixed-window, limit: 99/month, usage: true}
   - {name: db, match: {api: order}, algorithm: concurrency, limit: 9}
   - {name: backend, match: {api: pay}, limit: 9/s, adaptive: {min: 1/s, max: 20/s, target_latency: 100ms}}";
 
@@ -79,6 +80,7 @@ fn every_example_succeeds_and_every_answer_is_as_described() {
         for (method, operation) in operations.as_object().unwrap() {
             let served = serve(RULES);
             let ticket = served.order("u1").json()["ticket"].to_string();
+            served.post("/v1/check", json!({"attributes": {"api": "order"}, "id": "order-1"}));
             let limit = json!({"rule": "orders", "attributes": {"user": "u1"}, "limit": "5/s", "for": "1h"});
             assert_eq!(served.post("/v1/keys/limit", limit).status, 200);
 

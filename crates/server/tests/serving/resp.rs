@@ -210,3 +210,17 @@ fn ask_takes_and_gives_the_json_of_an_http_check() {
         assert!(reply.starts_with(cause), "{reply}");
     }
 }
+
+#[test]
+fn an_abandoned_ticket_frees_its_slot_and_tells_a_breaker_nothing() {
+    let served = serve(
+        "rules: [{name: bank, algorithm: concurrency, limit: 1, breaker: {error_ratio: 60%, min_calls: 2}}]",
+    );
+    let mut client = served.resp();
+    for outcome in ["ABANDON", "ABANDON", "ERROR", "ERROR"] {
+        let reply = client.call("SG.CHECK 1");
+        let ticket = reply.trim_end_matches(']').rsplit(' ').next().unwrap();
+        assert_eq!(client.call(&format!("SG.DONE {ticket} {outcome}")), "OK", "{reply}");
+    }
+    assert!(client.call("SG.ASK {}").contains("breaker-open"));
+}

@@ -1,9 +1,13 @@
 //! Named tokens, and token files that change.
 
 use std::fs;
+use std::time::Duration;
 
 use serde_json::json;
-use sluicegate_server::TokenFile;
+use sluicegate::live::{KeyRef, LiveError};
+use sluicegate::store::StoreOptions;
+use sluicegate::{Emergency, Limiter};
+use sluicegate_server::{FrontEnd, TokenFile};
 use sluicegate_testkit::{HttpReply, wait_until};
 use tempfile::NamedTempFile;
 
@@ -40,6 +44,7 @@ fn each_role_opens_its_own_operations_and_admin_opens_all() {
     for (request, roles) in [
         ("POST /v1/check", "check admin"),
         ("POST /v1/done", "check admin"),
+        ("POST /v1/settle", "check admin"),
         ("POST /v1/load", "check admin"),
         ("GET /metrics", "check read admin"),
         ("GET /v1/status", "read admin"),
@@ -51,6 +56,7 @@ fn each_role_opens_its_own_operations_and_admin_opens_all() {
         ("POST /v1/rules/rollback", "rules admin"),
         ("POST /v1/rules/undo", "rules admin"),
         ("POST /v1/rules/hand-over", "rules admin"),
+        ("GET /v1/usage", "read admin"),
         ("GET /v1/audit", "read admin"),
         ("PUT /v1/tables/plans", "keys admin"),
         ("GET /v1/tables/plans/m1", "read keys admin"),
@@ -99,6 +105,7 @@ fn resp_needs_the_role_check() {
             ("PING", "PONG"),
             ("SG.CHECK 1", refusal),
             ("SG.ASK {}", refusal),
+            ("SG.SETTLE id 0", refusal),
             ("SG.DONE ticket", refusal),
             ("SG.HTTP 1 GET / h ::1 a:b", refusal),
             ("CL.THROTTLE key 1 1 1", refusal),
@@ -134,6 +141,42 @@ fn a_token_changes_no_rule_or_key_outside_its_sets() {
         [made(0), made(1)],
         [["pay-ci at 127.0.0.1", "reset"], ["pay-ci at 127.0.0.1", "push"]]
     );
+}
+
+#[test]
+fn a_node_on_this_store_changes_only_what_its_token_may() {
+    let (served, _file) = with_named_tokens();
+    let node = |token: &str| {
+        let mut store = StoreOptions::from(&*format!(
+            "sluicegate://{token}@{}",
+            served.address(FrontEnd::Resp)
+        ));
+        store.timeout = Duration::from_secs(10);
+        let node = Limiter::builder().store(store).build().unwrap();
+        wait_until("the rules", || node.live().status().rules > 0);
+        node
+    };
+    let push = |node: &Limiter, set: &str| {
+        let rules = format!("rules: [{{name: {set}-rule, limit: 1/s}}]");
+        node.live().rule_set(set).unwrap().push(&rules, None, "node", None).map(drop)
+    };
+    let refusal = |result: Result<(), LiveError>| result.unwrap_err().to_string();
+    let key = KeyRef { rule: "orders".into(), attributes: [("user".into(), "u1".into())].into() };
+
+    let (shop, pay, root) = (node("check"), node("pay"), node("admin"));
+    assert!(refusal(push(&shop, "pay")).contains("lacks the role rules"));
+    assert!(refusal(push(&pay, "default")).contains(r#"is not for the rule set "default""#));
+    push(&pay, "pay").unwrap();
+    wait_until("the new set", || {
+        call(&served, "read", "GET /v1/rules?set=pay", "").body.contains("pay-rule")
+    });
+    assert!(pay.live().reset(&key, "node").is_err());
+    root.live().reset(&key, "node").unwrap();
+
+    let switch = pay.live().set_emergency(Emergency::AllowAll, None, "node");
+    assert!(format!("{switch:?}").contains("lacks the role admin"), "{switch:?}");
+    assert_eq!(served.limiter.live().status().emergency, Emergency::Off);
+    assert_eq!(call(&served, "read", "GET /v1/rules", "").body, ORDERS);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use sluicegate::Limiter;
 use sluicegate::live::Status;
 use sluicegate_server::{Config, Server};
@@ -105,11 +105,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         anyhow::Ok(())
     })?;
 
-    limiter.close();
+    let closed = limiter.try_close();
     denial_file.into_iter().for_each(DenialFile::close);
     if let Some(recorder) = recorder {
         recorder.close();
     }
+    closed.context("stopped without saving the latest usage")?;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)
 }

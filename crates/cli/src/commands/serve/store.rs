@@ -4,7 +4,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::builder::BoolishValueParser;
 use sluicegate::store::StoreOptions;
 use sluicegate::{Builder, Error, Limiter};
@@ -58,6 +58,12 @@ pub struct Flags {
     /// What every Redis key starts with [default: sg]
     #[arg(long, env = "SLUICEGATE_KEY_PREFIX", value_name = "TEXT")]
     key_prefix: Option<String>,
+    /// How long a request's id is remembered, for retries and settling [default: 10min]
+    #[arg(long, env = "SLUICEGATE_ID_LIFETIME", value_name = "TIME", value_parser = duration)]
+    id_lifetime: Option<Duration>,
+    /// A secret, the same on every node, that keys the digests of secret values and signs tickets
+    #[arg(long, env = "SLUICEGATE_FLEET_SECRET_FILE", value_name = "FILE")]
+    fleet_secret_file: Option<PathBuf>,
     /// Where usage, pushed rules and the emergency switch are kept across restarts
     #[arg(
         long,
@@ -88,6 +94,13 @@ impl Flags {
 
         let max_keys = self.max_keys.map_or_else(machine::keys_that_fit, usize::from);
         let mut builder = builder.store(store).max_keys(max_keys);
+        if let Some(secret) = secret(None, self.fleet_secret_file.as_deref())? {
+            ensure!(!secret.is_empty(), "--fleet-secret-file holds no secret");
+            builder = builder.fleet_secret(secret.as_bytes());
+        }
+        if let Some(lifetime) = self.id_lifetime {
+            builder = builder.id_lifetime(lifetime);
+        }
         if !self.ephemeral {
             builder = builder.data_dir(&self.data_dir);
         }

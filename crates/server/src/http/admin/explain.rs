@@ -6,7 +6,7 @@ use sluicegate_core::Mode;
 
 use super::Call;
 use crate::access::Role;
-use crate::context::{Context, validate, with_ticket};
+use crate::context::{Context, with_ticket};
 use crate::json::{CheckBody, DecisionBody, parse};
 use crate::response::{Failure, Response, json};
 
@@ -41,24 +41,29 @@ pub(super) fn explain(call: &Call<'_>) -> Result<Response, Failure> {
         charge: bool,
     }
     let check: CheckBody<'_> = parse(call.body)?;
+    if !check.id().is_empty() {
+        return Err(Failure::bad_request("explain takes no id; send it to /v1/check"));
+    }
     let attributes = check.attributes();
     let item = Item::new(&attributes, check.cost);
     if call.query::<Query>()?.charge {
         call.grant.require(&[Role::Check])?;
-        call.context.accept(&attributes, check.cost)?;
-        Ok(decide(call.context, item))
+        call.context.record(&attributes, check.cost);
+        decide(call.context, item)
     } else {
-        validate(&attributes, check.cost)?;
-        Ok(decide(call.context, item.action(Action::Peek)))
+        decide(call.context, item.action(Action::Peek))
     }
 }
 
-fn decide(context: &Context, item: Item<'_>) -> Response {
+fn decide(context: &Context, item: Item<'_>) -> Result<Response, Failure> {
     let report = context.limiter.submit(&[item]).wait();
+    if let Some(cause) = report.decision.error() {
+        return Err(cause.into());
+    }
     let rules = report.rules().map(RuleResult::of).collect();
     let (decision, ticket) = with_ticket(report.decision).wait();
     let decision = DecisionBody { decision: &decision, ticket: ticket.as_deref() };
-    json(&Explanation { decision, rules })
+    Ok(json(&Explanation { decision, rules }))
 }
 
 impl RuleResult {

@@ -1,4 +1,4 @@
-//! The admin API: rules, the emergency switch, keys, tables and the audit trail. It only translates to [`Live`].
+//! The admin API: rules, the emergency switch, keys, tables, usage and the audit trail. It only translates to [`Live`].
 
 mod audit;
 mod denials;
@@ -7,6 +7,7 @@ mod explain;
 mod keys;
 mod rules;
 mod tables;
+mod usage;
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -91,6 +92,7 @@ static OPERATIONS: &[Operation] = &[
     on("POST", "/v1/rules/undo", &[Role::Rules], rules::undo),
     on("POST", "/v1/rules/hand-over", &[Role::Rules], rules::hand_over),
     on("GET", "/v1/whoami", &Role::ALL, |call| Ok(json(&call.grant.describe()))),
+    on("GET", "/v1/usage", &[Read], usage::get),
     on("GET", "/v1/audit", &[Read], audit::get),
     on("GET", "/v1/denials", &[Read, Keys], denials::get),
     on("GET", "/v1/emergency", &[Read], emergency::get),

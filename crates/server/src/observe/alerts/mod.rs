@@ -13,7 +13,7 @@ mod tests;
 use std::collections::{BTreeMap, VecDeque};
 
 use serde::Serialize;
-use sluicegate::{Micros, Timestamp};
+use sluicegate::{Micros, Timestamp, UsageNotice};
 
 pub(super) use self::readings::{Reading, credentials, read};
 pub use self::settings::AlertSettings;
@@ -44,6 +44,41 @@ pub(super) struct Alert {
     pub(super) message: String,
     since: jiff::Timestamp,
     until: Option<jiff::Timestamp>,
+    #[serde(flatten)]
+    usage: Option<Usage>,
+}
+
+/// What a usage notice says beyond an alert.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+struct Usage {
+    attributes: BTreeMap<String, String>,
+    period: String,
+    used: u64,
+    limit: u64,
+}
+
+impl Alert {
+    /// The event of a key that has reached one of its rule's `notify_at`.
+    pub(super) fn notice(notice: UsageNotice, now: Timestamp) -> Self {
+        let UsageNotice { rule, attributes, period, percent, used, limit, .. } = notice;
+        let values = attributes.values().map(String::as_str).collect::<Vec<_>>();
+        let key = if values.is_empty() { "(all)".into() } else { values.join(", ") };
+        Self {
+            alert: Kind::Usage,
+            status: Status::Notice,
+            severity: "info",
+            message: format!(
+                "Key {key:?} has reached {percent}% of its limit under rule {rule:?} in {period}: {used} of {limit}"
+            ),
+            rule: Some(rule),
+            key: Some(key),
+            value: used as f64 / limit.max(1) as f64,
+            threshold: percent / 100.0,
+            since: now.into(),
+            until: None,
+            usage: Some(Usage { attributes, period, used, limit }),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -51,6 +86,8 @@ pub(super) struct Alert {
 pub(super) enum Status {
     Firing,
     Resolved,
+    /// An event, which never resolves.
+    Notice,
 }
 
 /// What is known of one kind of alert under one rule.
@@ -152,6 +189,7 @@ impl AlertState {
             message,
             since: self.firing.as_ref().map_or(now.into(), |firing| firing.since),
             until: None,
+            usage: None,
         });
         self.firing.clone().filter(|_| is_news)
     }

@@ -24,6 +24,8 @@ pub(crate) enum Kind {
     Denied,
     RuleUse,
     KeyUse,
+    /// A rule's `notify_at`. The rule sets it, so it is not among [`ALL`](Self::ALL).
+    Usage,
 }
 
 impl Kind {
@@ -60,6 +62,7 @@ impl Kind {
             Self::Denied => "denied",
             Self::RuleUse => "rule-use",
             Self::KeyUse => "key-use",
+            Self::Usage => "usage",
         }
     }
 

@@ -54,7 +54,11 @@ impl Format {
     /// mention is defused.
     pub(super) fn body(self, node: &str, alerts: &[Alert]) -> Value {
         let line = |alert: &Alert| {
-            let status = if alert.status == Status::Firing { "FIRING" } else { "RESOLVED" };
+            let status = match alert.status {
+                Status::Firing => "FIRING",
+                Status::Resolved => "RESOLVED",
+                Status::Notice => "NOTICE",
+            };
             format!("\n[{status}] {}: {}", alert.alert.name(), alert.message)
         };
         let text = format!("sluicegate on {node}{}", alerts.iter().map(line).collect::<String>());

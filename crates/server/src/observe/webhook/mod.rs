@@ -17,11 +17,13 @@ use url::Url;
 
 pub use self::format::Format;
 use self::turns::Turns;
-use super::alerts::{Alert, Kind};
+use super::alerts::{Alert, Kind, Status};
 use crate::Error;
 
 /// Room for an alert on each of a thousand rules at once. Beyond it alerts are dropped and counted.
 const QUEUE_MAX: usize = 1024;
+/// Usage notices wait apart, so that a wave of them neither drops nor delays an alert.
+const NOTICES_MAX: usize = 100_000;
 /// The most alerts in one message, which keeps it under every service's size limit.
 const BATCH_MAX: usize = 20;
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -106,7 +108,9 @@ pub(super) struct Sender {
     turns: Mutex<Turns<Alert>>,
     client: reqwest::Client,
     queue: mpsc::Sender<Alert>,
-    queued: tokio::sync::Mutex<mpsc::Receiver<Alert>>,
+    notices: mpsc::Sender<Alert>,
+    /// The other ends of `queue` and `notices`.
+    queued: tokio::sync::Mutex<[mpsc::Receiver<Alert>; 2]>,
     deliveries: Mutex<Deliveries>,
 }
 
@@ -130,8 +134,10 @@ impl Sender {
             announce(limiter.board(), STORE_TOPIC, &format!("{is_sidecar} {}", webhook.url))
         });
         let (queue, queued) = mpsc::channel(QUEUE_MAX);
-        let (queued, deliveries, turns) = (queued.into(), Mutex::default(), Turns::new().into());
-        Ok(Self { webhook, mark, store_mark, turns, client, queue, queued, deliveries })
+        let (notices, queued_notices) = mpsc::channel(NOTICES_MAX);
+        let (queued, deliveries, turns) =
+            ([queued, queued_notices].into(), Mutex::default(), Turns::new().into());
+        Ok(Self { webhook, mark, store_mark, turns, client, queue, notices, queued, deliveries })
     }
 
     /// Queues alerts. Of the servers that have this webhook, only the first sends those that all see,
@@ -161,7 +167,8 @@ impl Sender {
     }
 
     fn enqueue(&self, alert: Alert) {
-        if self.queue.try_send(alert).is_err() {
+        let queue = if alert.status == Status::Notice { &self.notices } else { &self.queue };
+        if queue.try_send(alert).is_err() {
             self.deliveries.lock().dropped += 1;
         }
     }
@@ -186,15 +193,22 @@ impl Sender {
     }
 
     async fn send_queued(&self, node: &str) {
-        let (mut queued, mut batch) = (self.queued.lock().await, Vec::new());
-        while queued.recv_many(&mut batch, BATCH_MAX).await > 0 {
+        let [alerts, notices] = &mut *self.queued.lock().await;
+        loop {
+            let (first, queue) = tokio::select! {
+                biased;
+                Some(alert) = alerts.recv() => (alert, &mut *alerts),
+                Some(notice) = notices.recv() => (notice, &mut *notices),
+                else => return,
+            };
+            let others = std::iter::from_fn(|| queue.try_recv().ok());
+            let batch: Vec<_> = std::iter::once(first).chain(others).take(BATCH_MAX).collect();
             let count = batch.len() as u64;
             if self.deliver(node, &batch).await {
                 self.deliveries.lock().sent += count;
             } else {
                 self.deliveries.lock().failed += count;
             }
-            batch.clear();
             if self.webhook.format != Format::Json {
                 sleep(CHAT_PAUSE).await;
             }
