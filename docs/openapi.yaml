@@ -200,6 +200,17 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/History" }
         default: { $ref: "#/components/responses/Failure" }
+  /v1/rules/diff:
+    get:
+      operationId: diff
+      summary: Show how one version of the rules differs from another
+      parameters:
+        - { $ref: "#/components/parameters/Set" }
+        - { name: from, in: query, required: true, description: 0 stands for no rules., schema: { type: string, pattern: "^[0-9]+$" }, example: "0" }
+        - { name: to, in: query, required: true, schema: { type: string, pattern: "^[0-9]+$" }, example: "1" }
+      responses:
+        "200": { $ref: "#/components/responses/Diff" }
+        default: { $ref: "#/components/responses/Failure" }
   /v1/rules/rollback:
     post:
       operationId: rollback
@@ -368,12 +379,10 @@ paths:
   /v1/status/history:
     get:
       operationId: trafficHistory
-      summary: The recent traffic of one rule or of all requests, with a chart if a size is given
+      summary: The recent traffic of one rule or of all requests
       parameters:
         - { name: rule, in: query, schema: { type: string }, example: orders }
         - { name: range, in: query, schema: { enum: [5min, 1h, 24h] }, example: 5min }
-        - { name: width, in: query, schema: { type: integer } }
-        - { name: height, in: query, schema: { type: integer } }
       responses:
         "200": { $ref: "#/components/responses/Status" }
         default: { $ref: "#/components/responses/Failure" }
@@ -467,6 +476,11 @@ components:
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Usage" }
+    Diff:
+      description: The difference, as a unified diff.
+      content:
+        application/json:
+          schema: { type: object, additionalProperties: false, required: [diff], properties: { diff: { type: string } } }
     Audit:
       description: The changes.
       content:

@@ -100,6 +100,9 @@ tests:
       - { series: 'sluicegate_emergency{job="sg", instance="a", mode="allow-all"}', values: 0x24 }
       - { series: 'sluicegate_rules_rejected{instance="a"}', values: 0x3 1x20 }
       - { series: 'sluicegate_alerts_firing{instance="a", alert="credentials-rejected"}', values: 0x3 1x20 }
+      - { series: 'sluicegate_alerts_firing{job="sg", instance="a", alert="store-full"}', values: 0x3 1x20 }
+      - { series: 'sluicegate_alerts_firing{job="sg", instance="a", alert="store-data-lost"}', values: 0x3 1x20 }
+      - { series: 'sluicegate_alerts_firing{job="sg", instance="a", alert="node-lost"}', values: 0x3 1x20 }
       - { series: 'sluicegate_data_dir_failing{instance="a"}', values: 0x3 1x20 }
       - { series: 'sluicegate_overflow_charges_total{instance="a"}', values: 7x3 8+1x20 }
       - { series: 'sluicegate_rule_breakers_open{job="sg", instance="a", rule="bank"}', values: 0x3 1x20 }
@@ -124,6 +127,21 @@ tests:
         exp_alerts:
           - exp_labels: { instance: a, severity: critical }
             exp_annotations: { summary: A token file or the certificate on a is broken }
+      - eval_time: 1m
+        alertname: SluicegateStoreFull
+        exp_alerts:
+          - exp_labels: { job: sg, severity: critical }
+            exp_annotations: { summary: "The store has no room for new buckets" }
+      - eval_time: 1m
+        alertname: SluicegateStoreDataLost
+        exp_alerts:
+          - exp_labels: { job: sg, severity: critical }
+            exp_annotations: { summary: "The store has lost data, so some limits start afresh" }
+      - eval_time: 1m
+        alertname: SluicegateNodeLost
+        exp_alerts:
+          - exp_labels: { job: sg, severity: warning }
+            exp_annotations: { summary: "A server has gone without a clean stop; the dashboard names it" }
       - eval_time: 1m
         alertname: SluicegateDataDirFailing
         exp_alerts:

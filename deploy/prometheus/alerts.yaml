@@ -69,6 +69,24 @@ groups:
         annotations:
           summary: "A token file or the certificate on {{ $labels.instance }} is broken"
 
+      - alert: SluicegateStoreFull
+        expr: max by (job) (max_over_time(sluicegate_alerts_firing{alert="store-full"}[1m])) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "The store has no room for new buckets"
+
+      - alert: SluicegateStoreDataLost
+        expr: max by (job) (max_over_time(sluicegate_alerts_firing{alert="store-data-lost"}[1m])) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "The store has lost data, so some limits start afresh"
+
+      - alert: SluicegateNodeLost
+        expr: max by (job) (sluicegate_alerts_firing{alert="node-lost"}) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "A server has gone without a clean stop; the dashboard names it"
+
       - alert: SluicegateRulesSourceUnreachable
         expr: max without (alert) (max_over_time(sluicegate_alerts_firing{alert="rules-source"}[1m])) == 1
         for: 1m

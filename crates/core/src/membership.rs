@@ -112,6 +112,11 @@ impl Membership {
         }
     }
 
+    /// Stops asking the store for a topic, until it is next read or followed.
+    pub fn unfollow(&self, topic: &str) {
+        self.topics.lock().remove(topic);
+    }
+
     /// Takes the latest report of a node that uses this one as its store.
     pub fn receive(&self, node: NodeId, report: NodeReport, now: Timestamp) {
         self.others.lock().insert(node, Received { report, client_at: Some(now) });

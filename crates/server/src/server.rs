@@ -66,6 +66,10 @@ impl Server {
             addresses.push((front_end, listener.address().clone()));
             control.handle().spawn(Arc::clone(&acceptor).run(front_end, listener, drainer.watch()));
         }
+        let http = addresses.iter().find(|(front_end, _)| *front_end == FrontEnd::Http);
+        if let Some((_, address)) = http.or(addresses.first()) {
+            context.limiter.metrics().set_address(address.to_string());
+        }
         control.handle().spawn(run_background_work(Arc::clone(&context)));
         threads.push(control);
         Ok(Self { addresses, context, drainer, drain_delay, drain_timeout, _threads: threads })

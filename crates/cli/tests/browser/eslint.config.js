@@ -10,5 +10,5 @@ export default [
     languageOptions: { globals: globals.browser },
     rules: { eqeqeq: "error", "prefer-const": "error", "no-restricted-properties": ["error", ...MARKUP.map((property) => ({ property }))] },
   },
-  { files: ["cli/tests/browser/*.js"], languageOptions: { globals: globals.node } },
+  { files: ["cli/tests/browser/**/*.js"], languageOptions: { globals: globals.node } },
 ];

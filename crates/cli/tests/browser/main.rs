@@ -1,34 +1,84 @@
-//! The dashboard in Chromium. The steps are in `scenarios.js`; run `npm ci` in this folder first.
+//! The dashboard in Chromium. The steps are in `scenarios/`; run `npm ci` in this folder first.
 
+use std::io::Write;
 use std::process::Command;
 
+use serde_json::{Value, json};
+use sluicegate_testkit::redis::{Form, Redis};
 use sluicegate_testkit::{Launch, Sluicegate};
+use tempfile::NamedTempFile;
 
-fn play(scenario: &str, prepare: impl FnOnce(Launch) -> Launch) {
-    let server = prepare(Sluicegate::launch(env!("CARGO_BIN_EXE_sluicegate"))).start();
+const TOKENS: &str = "tokens:
+  - { name: root, token: for-root, roles: [admin] }
+  - { name: ann, token: for-ann, roles: [read, rules, keys] }
+  - { name: bob, token: for-bob, roles: [read, rules] }
+  - { name: pay, token: for-pay, roles: [read, rules, keys], sets: [pay] }
+  - { name: viewer, token: for-viewer, roles: [read] }
+  - { name: shop, token: for-checks, roles: [check] }";
+
+fn launch() -> Launch {
+    Sluicegate::launch(env!("CARGO_BIN_EXE_sluicegate"))
+        .args(["--alert", "fire-after=0,latency=off"])
+}
+
+fn play(scenario: &str, servers: &[Sluicegate], mut setting: Value) {
+    let describe = |server: &Sluicegate| json!({"address": server.address("http"), "pid": server.process.id(), "rulesFile": server.rules_file()});
+    setting["servers"] = servers.iter().map(describe).collect();
     let output = Command::new("node")
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/scenarios.js"))
-        .args([scenario, &format!("http://{}/", server.address("http"))])
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/play.js"))
+        .args([scenario, &setting.to_string()])
         .output()
         .expect("node is installed");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
-#[test]
-#[ignore = "needs node, chromium and npm ci"]
-fn an_operator_watches_a_limit_bite_edits_it_rolls_back_and_flips_the_switch() {
-    play("operate", |launch| launch.args(["--alert", "fire-after=1s"]));
+fn play_with_tokens(scenario: &str, launch: Launch) {
+    let mut tokens = NamedTempFile::new().unwrap();
+    tokens.write_all(TOKENS.as_bytes()).unwrap();
+    play(scenario, &[launch.args(["--tokens-file"]).args([tokens.path()]).start()], json!({}));
 }
 
 #[test]
 #[ignore = "needs node, chromium and npm ci"]
-fn markup_stays_text_on_every_page_of_a_narrow_screen() {
-    play("markup", |launch| launch.args(["--alert", "fire-after=0"]));
+fn an_operator_watches_limits_bite_asks_why_and_flips_the_switch() {
+    play("operate", &[launch().start()], json!({}));
 }
 
 #[test]
 #[ignore = "needs node, chromium and npm ci"]
-fn the_admin_token_is_asked_for_by_keyboard() {
-    let tokens = ["--token", "for-checks", "--admin-token", "open-sesame"];
-    play("token", |launch| launch.rules("rules: [{name: private, limit: 9/s}]").args(tokens));
+fn two_operators_edit_the_rules_and_lose_no_work() {
+    play_with_tokens("edit", launch());
+}
+
+#[test]
+#[ignore = "needs node, chromium and npm ci"]
+fn each_token_is_offered_what_it_may_do() {
+    play_with_tokens("roles", launch().rules("rules: [{name: private, per: [user], limit: 9/s}]"));
+}
+
+#[test]
+#[ignore = "needs node, chromium and npm ci"]
+fn support_unblocks_a_customer() {
+    play("unblock", &[launch().start()], json!({}));
+}
+
+#[test]
+#[ignore = "needs node, chromium and npm ci"]
+fn an_orders_denial_and_a_months_usage_can_be_looked_up() {
+    play("records", &[launch().start()], json!({}));
+}
+
+#[test]
+#[ignore = "needs node, chromium and npm ci"]
+fn every_page_fits_a_phone_in_chinese_and_markup_stays_text() {
+    play("phone", &[launch().start()], json!({}));
+}
+
+#[test]
+#[ignore = "needs node, chromium, npm ci and redis-server"]
+fn a_fleets_figures_stay_true_as_servers_and_redis_go() {
+    let redis = Redis::start(Form::Standalone);
+    let servers = [(); 4].map(|()| launch().args(["--store", &redis.url()]).start());
+    let pid: u32 = redis.servers()[0].info("process_id").parse().unwrap();
+    play("fleet", &servers, json!({ "redis": pid }));
 }

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use sluicegate_testkit::proxy::Proxy;
+use sluicegate_testkit::redis::{Form, Redis};
 use sluicegate_testkit::{free_port, wait_for, wait_until};
 
 use super::*;
@@ -204,4 +205,19 @@ fn a_full_memory_store_raises_an_alert() {
     (0..100).for_each(|user| _ = check(server.address("http"), &user.to_string()));
     wait_until("the alert", || firing(&server).contains(&"memory-full".into()));
     assert!(sum(&scrape(&server), &["overflow_charges_total"]) > 0.0);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_redis_that_is_flushed_or_full_raises_an_alert() {
+    let redis = Redis::start(Form::Standalone);
+    let rules = "rules: [{name: user, per: [user], limit: 9/h}]";
+    let server = launch().rules(rules).args(["--store", &redis.url()]).start();
+    wait_until("some heartbeats", || {
+        sum(&scrape(&server), &["store_duration_seconds_count"]) > 3.0
+    });
+    redis.servers()[0].order(&["FLUSHALL"]);
+    wait_until("the loss", || firing(&server).contains(&"store-data-lost".into()));
+    redis.servers()[0].order(&["CONFIG", "SET", "maxmemory", "1"]);
+    wait_until("it to be full", || firing(&server).contains(&"store-full".into()));
 }

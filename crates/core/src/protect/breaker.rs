@@ -17,7 +17,7 @@ const PROBES: usize = 3;
 const SLICES: usize = 10;
 
 /// Where a breaker stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Position {
     /// Calls pass.

@@ -1,10 +1,10 @@
 //! The last day of traffic, in memory: about 35 KB for each rule that has had any.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use sluicegate::Micros;
-use sluicegate::metrics::{Limit, RuleSnapshot, Snapshot};
+use sluicegate::metrics::{RuleSnapshot, Snapshot};
 
 /// How far back to look.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -44,7 +44,7 @@ pub(crate) struct Point {
     /// Tokens; for all rules together, requests.
     pub(crate) demanded: f32,
     pub(crate) issued: f32,
-    /// The rule's rate at the end of the step.
+    /// The one rate that the rule held all nodes to at the end of the step, if it has one.
     pub(crate) limit: Option<f32>,
     /// The share of its limit that the fullest bucket used, at the most.
     #[serde(rename = "use")]
@@ -58,7 +58,7 @@ impl Point {
             denied: rule.per_second.denied as f32,
             demanded: rule.per_second.tokens_demanded as f32,
             issued: rule.per_second.tokens_issued as f32,
-            limit: rule.limit.per_second.map(|limit| limit as f32),
+            limit: rule.fleet_limit.map(|limit| limit as f32),
             used: rule.fullest.as_ref().map_or(0.0, |fullest| fullest.share()),
             ..Self::default()
         }
@@ -107,15 +107,25 @@ impl Track {
 pub(super) struct History {
     all: Track,
     rules: HashMap<String, Track>,
+    /// Every rule's limit now, which stands for that of a rule with no traffic yet.
+    limits: HashMap<String, Option<f32>>,
+    /// Whether the latest points are of this node alone.
+    is_partial: bool,
 }
 
 impl History {
     /// Called once a second.
     pub(super) fn push(&mut self, snapshot: &Snapshot) {
-        let second = snapshot.at.0 / Micros::SECOND.0;
+        // One line must not be this node's traffic up to some point, and the fleet's from then on.
+        if std::mem::replace(&mut self.is_partial, !snapshot.covers_fleet) && snapshot.covers_fleet
+        {
+            *self = Self::default();
+        }
+        let second = snapshot.second.0 / Micros::SECOND.0;
         self.all.push(Point::of_all(snapshot), second);
-        let names: HashSet<_> = snapshot.rules.iter().map(|rule| rule.name.as_str()).collect();
-        self.rules.retain(|name, _| names.contains(name.as_str()));
+        let limit = |rule: &RuleSnapshot| (rule.name.clone(), Point::of_rule(rule).limit);
+        self.limits = snapshot.rules.iter().map(limit).collect();
+        self.rules.retain(|name, _| self.limits.contains_key(name));
         for rule in &snapshot.rules {
             let point = Point::of_rule(rule);
             match self.rules.get_mut(&rule.name) {
@@ -129,12 +139,12 @@ impl History {
     }
 
     /// The points of one rule, or of all together. Before a rule's first traffic they are zero.
-    pub(super) fn points(&self, rule: Option<(&str, &Limit)>, range: Range) -> Vec<Point> {
+    pub(super) fn points(&self, rule: Option<&str>, range: Range) -> Vec<Point> {
         let all = self.all.0[range as usize].iter();
-        let Some((rule, limit)) = rule else { return all.copied().collect() };
+        let Some(rule) = rule else { return all.copied().collect() };
         let own = self.rules.get(rule).map(|track| &track.0[range as usize]);
         let first = own.and_then(VecDeque::front);
-        let limit = first.map_or(limit.per_second.map(|limit| limit as f32), |first| first.limit);
+        let limit = first.map_or(self.limits.get(rule).copied().flatten(), |first| first.limit);
         all.take_while(|point| first.is_none_or(|first| point.at < first.at))
             .map(|point| Point { at: point.at, limit, ..Point::default() })
             .chain(own.into_iter().flatten().copied())

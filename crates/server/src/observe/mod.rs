@@ -1,7 +1,6 @@
 //! Metrics, status and alerts.
 
 mod alerts;
-mod chart;
 mod history;
 mod status;
 mod webhook;
@@ -15,7 +14,6 @@ use http::request::Parts;
 use parking_lot::Mutex;
 use sluicegate::metrics::{Exposition, Role};
 use sluicegate::{Limiter, Timestamp};
-use tokio::time::MissedTickBehavior;
 
 pub use self::alerts::AlertSettings;
 use self::alerts::{Alert, Alerts, Kind, Status};
@@ -26,6 +24,11 @@ use self::window::Window;
 use crate::dashboard;
 use crate::error::Error;
 use crate::response::{Response, typed};
+
+/// How often the metrics are asked whether another second is complete.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// After this many looks a sample is taken anyway, since a limiter's clock may be stopped.
+const LOOKS_MAX: u32 = 20;
 
 /// The settings of alerts and metrics.
 #[derive(Default)]
@@ -90,6 +93,9 @@ impl Observer {
 
     /// Adds a second to the history, and raises or resolves alerts.
     fn sample(&self, limiter: &Limiter) {
+        if self.webhook.as_ref().is_some_and(|webhook| webhook.is_first(limiter.board())) {
+            limiter.metrics().follow_fleet();
+        }
         let snapshot = limiter.metrics().snapshot();
         let mut changes = {
             let Recent { window, history, alerts } = &mut *self.recent.lock();
@@ -143,11 +149,15 @@ impl Observer {
     /// Background work, on the control thread; dropped at shutdown.
     pub(crate) async fn run(&self, limiter: &Limiter) {
         let watch = async {
-            let mut seconds = tokio::time::interval(Duration::from_secs(1));
-            seconds.set_missed_tick_behavior(MissedTickBehavior::Skip);
             loop {
-                seconds.tick().await;
+                let sampled = limiter.metrics().second();
                 self.sample(limiter);
+                for _ in 0..LOOKS_MAX {
+                    tokio::time::sleep(LOOK_EVERY).await;
+                    if limiter.metrics().second() != sampled {
+                        break;
+                    }
+                }
             }
         };
         let send = async {
@@ -162,6 +172,9 @@ impl Observer {
     /// authorized. It runs on a thread that may block. `None` is a 404.
     pub(crate) fn respond(&self, limiter: &Limiter, request: &Parts) -> Option<Response> {
         let query = request.uri.query().unwrap_or_default();
+        if request.uri.path().starts_with("/v1/status") {
+            limiter.metrics().follow_fleet();
+        }
         let answer = match request.uri.path() {
             "/metrics" => Ok(typed(Exposition::CONTENT_TYPE, self.metrics(limiter))),
             "/v1/status" => Ok(status::overview(self, limiter)),

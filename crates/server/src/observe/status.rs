@@ -7,7 +7,6 @@ use sluicegate::Limiter;
 use sluicegate::metrics::Latencies;
 
 use super::Observer;
-use super::chart::{Chart, Panels};
 use super::history::{Point, Range};
 use super::webhook::Sender;
 use crate::response::{self, Failure, Response};
@@ -18,11 +17,7 @@ const LISTED_MAX: usize = 50;
 /// `GET /v1/status`
 pub(super) fn overview(observer: &Observer, limiter: &Limiter) -> Response {
     let snapshot = limiter.metrics().snapshot();
-    let tripped = snapshot.breakers.iter().flat_map(|breaker| {
-        let tripped = breaker.tripped.iter();
-        tripped
-            .map(|(key, position)| json!({"rule": breaker.rule, "key": key, "position": position}))
-    });
+    let restrictions = &snapshot.restrictions;
     let changes = limiter.protections().changes();
     let changes = changes.iter().rev().take(LISTED_MAX).map(|change| {
         json!({
@@ -39,15 +34,17 @@ pub(super) fn overview(observer: &Observer, limiter: &Limiter) -> Response {
         "version": env!("CARGO_PKG_VERSION"),
         "now": jiff::Timestamp::from(snapshot.at),
         "started": jiff::Timestamp::from(observer.started),
+        "covers_fleet": snapshot.covers_fleet,
         "nodes": snapshot.nodes,
+        "silent_nodes": snapshot.silent_nodes,
         "live": snapshot.live,
         "memory": snapshot.memory,
         "store": snapshot.store,
         "decision_p99_ms": p99_ms(recent.window.decisions()),
         "store_p99_ms": p99_ms(recent.window.store()),
         "rules": snapshot.rules,
-        "breakers": tripped.take(LISTED_MAX).collect::<Vec<_>>(),
-        "tightened": snapshot.tightened.iter().take(LISTED_MAX).collect::<Vec<_>>(),
+        "breakers": restrictions.breakers.iter().take(LISTED_MAX).collect::<Vec<_>>(),
+        "tightened": restrictions.tightened.iter().take(LISTED_MAX).collect::<Vec<_>>(),
         "changes": changes.collect::<Vec<_>>(),
         "alerts": recent.alerts.firing().collect::<Vec<_>>(),
         "resolved": recent.alerts.resolved(),
@@ -77,16 +74,21 @@ struct HistoryQuery {
     rule: Option<String>,
     #[serde(default)]
     range: Range,
-    /// With both of these, in pixels, the points are drawn too.
-    width: Option<u16>,
-    height: Option<u16>,
+    /// The size of a chart has no bearing on its points.
+    #[serde(rename = "width")]
+    _width: Option<u16>,
+    #[serde(rename = "height")]
+    _height: Option<u16>,
 }
 
 #[derive(Serialize)]
 struct HistoryReply {
     step: u64,
+    /// The length of the range.
+    seconds: u64,
+    /// Whether the points' `use` says more about the limit than their rates do.
+    shows_use: bool,
     points: Vec<Point>,
-    chart: Option<Chart>,
 }
 
 /// `GET /v1/status/history`
@@ -95,17 +97,20 @@ pub(super) fn history(
     limiter: &Limiter,
     query: &str,
 ) -> Result<Response, Failure> {
-    let HistoryQuery { rule, range, width, height } = parse(query)?;
+    let HistoryQuery { rule, range, .. } = parse(query)?;
     let limit_of = |name: &String| limiter.metrics().limit(name).ok_or_else(|| unknown(name));
     let limit = rule.as_ref().map(limit_of).transpose()?;
-    let points = observer.recent.lock().history.points(rule.as_deref().zip(limit.as_ref()), range);
-    let panels = match &limit {
-        Some(limit) if limit.per_second.is_some() && !limit.is_per_key() => Panels::AgainstLimit,
-        Some(limit) if limit.per_second.is_some() || limit.at_once.is_some() => Panels::WithUse,
-        _ => Panels::Traffic,
-    };
-    let chart = width.zip(height).map(|size| Chart::draw(&points, range, panels, size));
-    Ok(response::json(&HistoryReply { step: range.step(), points, chart }))
+    let points = observer.recent.lock().history.points(rule.as_deref(), range);
+    let shows_use = limit.is_some_and(|limit| match limit.per_second {
+        Some(_) => limit.is_per_key() || limit.is_slow,
+        None => limit.at_once.is_some(),
+    });
+    Ok(response::json(&HistoryReply {
+        step: range.step(),
+        seconds: range.seconds(),
+        shows_use,
+        points,
+    }))
 }
 
 fn parse<'a, T: Deserialize<'a>>(query: &'a str) -> Result<T, Failure> {

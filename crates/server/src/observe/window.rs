@@ -9,6 +9,7 @@ struct Totals {
     store: Latencies,
     overflowed: u64,
     degraded_decisions: u64,
+    data_losses: u64,
 }
 
 /// One entry a second, the oldest first.
@@ -27,6 +28,7 @@ impl Window {
             store: snapshot.store.as_ref().map(|store| store.latency).unwrap_or_default(),
             overflowed: snapshot.memory.overflowed,
             degraded_decisions: snapshot.store.as_ref().map_or(0, |store| store.degraded_decisions),
+            data_losses: snapshot.store.as_ref().map_or(0, |store| store.data_losses),
         });
     }
 
@@ -44,6 +46,10 @@ impl Window {
 
     pub(super) fn has_overflowed(&self) -> bool {
         self.increase(|totals| totals.overflowed) > 0
+    }
+
+    pub(super) fn has_lost_data(&self) -> bool {
+        self.increase(|totals| totals.data_losses) > 0
     }
 
     /// The requests that `on_failure` decided.

@@ -52,6 +52,7 @@ fn each_role_opens_its_own_operations_and_admin_opens_all() {
         ("POST /v1/explain?charge=true", "admin"),
         ("GET /v1/rules", "read rules admin"),
         ("GET /v1/rules/history", "read rules admin"),
+        ("GET /v1/rules/diff", "read rules admin"),
         ("PUT /v1/rules?dry_run=true", "rules admin"),
         ("POST /v1/rules/rollback", "rules admin"),
         ("POST /v1/rules/undo", "rules admin"),

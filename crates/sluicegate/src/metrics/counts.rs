@@ -53,6 +53,10 @@ impl<T: Copy> Counts<T> {
         }
     }
 
+    pub(super) fn map(&self, change: impl Fn(T) -> T) -> Self {
+        Self::unpack(self.pack().map(change))
+    }
+
     pub(super) fn zip(&self, other: &Self, combine: impl Fn(T, T) -> T) -> Self {
         let (ours, theirs) = (self.pack(), other.pack());
         Self::unpack(std::array::from_fn(|field| combine(ours[field], theirs[field])))
@@ -81,8 +85,9 @@ impl Counts<f64> {
     }
 }
 
+/// A node's last second may be cut very short, which must not make a spike of a few requests.
 pub(super) fn per_second(count: u64, span: Micros) -> f64 {
-    count as f64 / span.max(Micros::SECOND).as_secs_f64()
+    count as f64 / span.max(Micros::from_millis(800)).as_secs_f64()
 }
 
 /// Whole requests by their decision, however many rules matched them.

@@ -10,14 +10,14 @@ use super::sketch::{Entry, Sketch, Weight};
 use crate::{Micros, Timestamp};
 
 /// The sketches are emptied this often. A key's pace is measured over one to two of these.
-const GENERATION: Micros = Micros::from_secs(5);
+pub(super) const GENERATION: Micros = Micros::from_secs(5);
 /// How far back the lists go.
 const MEMORY: Micros = Micros::from_secs(60);
 /// The keys kept of each past generation.
 const KEPT: usize = 20;
 /// The fullest buckets that are remembered.
 const FILLS: usize = 10;
-/// A longer key is shown with its middle left out.
+/// A longer key is shown with a checksum in place of its middle, which keeps it apart from others.
 const LABEL_CHARS_MAX: usize = 96;
 
 /// A rule's most notable keys of the last minute, heaviest first.
@@ -89,13 +89,6 @@ impl TopKeys {
         }
         rank_uses(&mut self.fullest, length);
     }
-
-    /// Makes keys that another node sent fit to show.
-    pub(super) fn relabel(&mut self) {
-        let counted = self.busiest.iter_mut().chain(&mut self.most_denied);
-        let uses = self.fullest.iter_mut().map(|used| &mut used.key);
-        counted.map(|count| &mut count.key).chain(uses).for_each(|key| *key = printable(key));
-    }
 }
 
 pub(super) fn merge_uses(ours: &mut Vec<KeyUse>, theirs: &[KeyUse]) {
@@ -127,8 +120,9 @@ fn label(text: String) -> String {
     if length <= LABEL_CHARS_MAX {
         return text;
     }
-    let half = LABEL_CHARS_MAX / 2;
-    text.chars().take(half).chain(['…']).chain(text.chars().skip(length - half + 1)).collect()
+    let middle = format!("…{:08x}…", crc32fast::hash(text.as_bytes()));
+    let end = (LABEL_CHARS_MAX - middle.chars().count()) / 2;
+    text.chars().take(end).chain(middle.chars()).chain(text.chars().skip(length - end)).collect()
 }
 
 /// One request, standing for `weight` like it.

@@ -5,24 +5,26 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use sluicegate_control::Live;
-use sluicegate_core::Key;
 use sluicegate_core::engine::Engine;
-use sluicegate_core::rules::{Rule, Scope};
+use sluicegate_core::membership::Membership;
 
 use super::counts::per_second;
+use super::following::{self, Following};
 use super::keys::{merge_uses, rank_uses};
-use super::meter::{Meter, RuleMeters, ThreadCounters, Totals};
+use super::meter::{RuleMeters, ThreadCounters, Totals};
 use super::peers::{Peers, Reader};
-use super::report::{self, Report, RuleReport};
+use super::report::{self, RESTRICTIONS_MAX, Report};
+use super::rule::RuleState;
 use super::{
-    Counts, Decisions, KeyUse, Latencies, Limit, NodeSnapshot, Role, RuleSnapshot, Snapshot,
-    TopKeys,
+    Counts, Decisions, KeyUse, Latencies, Limit, NodeSnapshot, Restrictions, Role, RuleSnapshot,
+    Snapshot, TopKeys,
 };
 use crate::clock::Clock;
-use crate::protect::AdaptiveLimit;
 use crate::store::StoreStatus;
 use crate::{Micros, RuleName, Rules, Timestamp};
 
+/// The most tripped breakers, and the most tightened keys, of this node in a snapshot's restrictions.
+const OWN_RESTRICTIONS_MAX: usize = 50;
 /// Other nodes' reports are read this often, so that each is seen at least once.
 const READ_EVERY: Micros = Micros::from_millis(250);
 
@@ -53,7 +55,9 @@ struct State {
     rules: Vec<RuleState>,
     /// This node in the last second.
     node: NodeSnapshot,
-    /// The start of this second, and the totals then.
+    /// When this second was due to start. It moves by whole seconds, so all nodes keep one pace.
+    second: Timestamp,
+    /// When it did start, and the totals then.
     began: Timestamp,
     decisions: Decisions,
     latency: Latencies,
@@ -63,31 +67,18 @@ struct State {
     /// The rule whose turn it is to come first in a report.
     turn: usize,
     read_at: Timestamp,
+    following: Following,
     peers: Peers,
-}
-
-struct RuleState {
-    name: RuleName,
-    rule: Rule,
-    /// The rules that it is among, which say how its keys may be shown.
-    rules: Arc<Rules>,
-    meter: Arc<Meter>,
-    /// The counts at the start of this second.
-    total: Counts,
-    /// The part of those that came in the last second.
-    recent: Counts,
-    /// The counts when they were last in a report.
-    reported: Counts,
 }
 
 impl Meters {
     pub(crate) fn new(clock: &Clock) -> Self {
         let host = gethostname::gethostname();
         let name = format!("{}/{}", host.to_string_lossy(), std::process::id());
-        let node = NodeSnapshot { name, ..NodeSnapshot::default() };
+        let (node, now) = (NodeSnapshot { name, ..NodeSnapshot::default() }, clock.now().wall);
         Self {
             totals: Arc::new(Totals::new(clock.clone())),
-            state: Mutex::new(State { node, began: clock.now().wall, ..State::default() }),
+            state: Mutex::new(State { node, second: now, began: now, ..State::default() }),
         }
     }
 
@@ -96,24 +87,8 @@ impl Meters {
         let state = &mut *self.state.lock();
         let mut earlier: HashMap<_, _> = state.rules.drain(..).map(|old| (old.name, old)).collect();
         for rule in rules.list() {
-            let (name, rules) = (RuleName::new(&rule.name), Arc::clone(rules));
-            state.rules.push(match earlier.remove(&name) {
-                Some(old) => {
-                    if old.rule.quota != rule.quota {
-                        old.meter.keys.lock().forget_fills();
-                    }
-                    RuleState { rule: rule.clone(), rules, ..old }
-                }
-                None => RuleState {
-                    name,
-                    rule: rule.clone(),
-                    rules,
-                    meter: Arc::default(),
-                    total: Counts::default(),
-                    recent: Counts::default(),
-                    reported: Counts::default(),
-                },
-            });
+            let earlier = earlier.remove(&RuleName::new(&rule.name));
+            state.rules.push(RuleState::new(rule, rules, earlier));
         }
         state.node.rules_checksum = crc32fast::hash(rules.text().as_bytes());
         RuleMeters { meters: state.rules.iter().map(|rule| Arc::clone(&rule.meter)).collect() }
@@ -129,46 +104,63 @@ impl Meters {
         self.state.lock().node.name.clone()
     }
 
-    pub(super) fn set_role(&self, role: Role) {
+    pub(super) fn set_role(&self, role: Role, membership: &Membership) {
         self.state.lock().node.role = role;
+        if role != Role::Client {
+            membership.publish(following::TOPIC, &role);
+            membership.follow(following::TOPIC);
+        }
+    }
+
+    pub(super) fn set_address(&self, address: String) {
+        self.state.lock().node.address = Some(address);
+    }
+
+    pub(super) fn follow_fleet(&self, now: Timestamp) {
+        self.state.lock().following.want(now);
+    }
+
+    pub(super) fn second(&self) -> Timestamp {
+        self.state.lock().second
     }
 
     /// Called every 100 ms of real time.
     pub(crate) fn tick(&self, engine: &Engine, store: &dyn HasStore, now: Timestamp) {
         let state = &mut *self.state.lock();
-        if now < state.began || now.since(state.began) >= Micros::SECOND {
-            self.close_second(state, engine, store, now);
-        }
         let is_due = now < state.read_at || now.since(state.read_at) >= READ_EVERY;
-        if is_due && state.node.role != Role::Client {
+        // In its first second on a shared store, a server has yet to learn how many are before it.
+        let knows_its_place = state.reports > 0 || engine.fleet().is_none();
+        if is_due && state.node.role != Role::Client && knows_its_place {
             state.read_at = now;
-            let names: foldhash::HashSet<_> = state.rules.iter().map(|a| a.name.as_str()).collect();
-            let has_rule = &|name: &str| names.contains(name);
-            let reader =
-                Reader { id: engine.membership().node(), role: state.node.role, has_rule, now };
-            state.peers.read(engine.membership().read(report::TOPIC), &reader);
+            state.read_reports(engine.membership(), store, now);
+        }
+        let passed = now.since(state.second).0;
+        if now < state.second || passed >= Micros::SECOND.0 {
+            state.second = Timestamp(now.0 - passed % Micros::SECOND.0);
+            state.peers.play_second(now);
+            if let Some(report) = self.close_second(state, engine, store, now) {
+                engine.membership().publish(report::TOPIC, &report);
+            }
         }
     }
 
     /// Posts what has been decided since the last report, before the node leaves its store.
     pub(crate) fn report_last(&self, engine: &Engine, store: &dyn HasStore, now: Timestamp) {
-        self.close_second(&mut self.state.lock(), engine, store, now);
+        if let Some(report) = self.close_second(&mut self.state.lock(), engine, store, now) {
+            engine.membership().publish(report::TOPIC, &Report { is_last: true, ..report });
+        }
     }
 
+    /// Returns the second's report, if there is anybody to read one.
     fn close_second(
         &self,
         state: &mut State,
         engine: &Engine,
         store: &dyn HasStore,
         now: Timestamp,
-    ) {
+    ) -> Option<Report> {
         state.span = now.since(std::mem::replace(&mut state.began, now));
-        let mut busy_rules = 0;
-        for rule_state in &mut state.rules {
-            let before = std::mem::replace(&mut rule_state.total, rule_state.meter.counts());
-            rule_state.recent = rule_state.total.since(&before);
-            busy_rules += u64::from(rule_state.total != before);
-        }
+        let busy_rules = state.rules.iter_mut().map(|rule| u64::from(rule.close_second())).sum();
         self.totals.pace(busy_rules);
         state.rules.iter().for_each(|rule_state| rule_state.meter.pace(&self.totals, now));
 
@@ -181,9 +173,7 @@ impl Meters {
         node.p99_ms = took.quantile(0.99).map(|p99| p99.as_secs_f64() * 1000.0);
         let store = store.store_status().unwrap_or_default();
         (node.degraded, node.leases) = (store.degraded, store.leases);
-        if engine.fleet().is_some() || node.role != Role::Client {
-            engine.membership().publish(report::TOPIC, &state.report(engine, now));
-        }
+        (engine.fleet().is_some() || node.role != Role::Client).then(|| state.report(engine, now))
     }
 
     pub(super) fn snapshot(&self, Sources { engine, clock, live, store }: Sources<'_>) -> Snapshot {
@@ -192,13 +182,20 @@ impl Meters {
         let (breakers, tightened) =
             (engine.protections().breakers(), engine.protections().tightened());
         let (state, now) = (self.state.lock(), clock.now().wall);
+        let mut restrictions =
+            Restrictions::new(&state.node.name, &breakers, &tightened, OWN_RESTRICTIONS_MAX);
+        state.peers.add_restrictions(&mut restrictions, now);
         Snapshot {
             at: now,
+            second: state.second,
+            covers_fleet: state.following.covers_fleet(now),
+            silent_nodes: state.peers.silent_nodes(now),
+            restrictions,
             local: self.totals.decisions(),
             clients: state.peers.clients,
             latency: self.totals.latency.snapshot(),
             rules: state.rules(engine, now),
-            nodes: [&state.node].into_iter().chain(state.peers.nodes()).cloned().collect(),
+            nodes: [&state.node].into_iter().chain(state.peers.nodes(now)).cloned().collect(),
             memory: engine.memory().status(),
             store,
             live,
@@ -217,7 +214,7 @@ impl Meters {
     pub(super) fn top_keys(&self, rule: &str, now: Timestamp) -> Option<TopKeys> {
         let state = self.state.lock();
         let mut keys = match state.rule_state(rule) {
-            Some(rule_state) => rule_state.top_keys(TopKeys::LENGTH * 2, now),
+            Some(rule_state) => rule_state.top_keys(now),
             None => state.peers.rules.contains_key(rule).then(TopKeys::default)?,
         };
         let others = state.peers.recent().filter(|&(name, _)| name == rule);
@@ -232,29 +229,42 @@ impl State {
         self.rules.iter().find(|rule_state| rule_state.name.as_str() == rule)
     }
 
+    fn read_reports(&mut self, membership: &Membership, store: &dyn HasStore, now: Timestamp) {
+        if !self.following.decide(membership, self.node.role, now) {
+            return self.peers.forget_nodes();
+        }
+        let names: foldhash::HashSet<_> = self.rules.iter().map(|it| it.name.as_str()).collect();
+        let reader = Reader {
+            id: membership.node(),
+            node: &self.node,
+            store_answers: store.store_status().is_none_or(|store| !store.degraded),
+            has_rule: &|name: &str| names.contains(name),
+            now,
+        };
+        self.peers.read(membership.read(report::TOPIC), &reader);
+    }
+
     fn report(&mut self, engine: &Engine, now: Timestamp) -> Report {
         self.reports += 1;
-        let adapted = engine.protections().limits();
-        let (mut rules, mut bytes, mut is_partial) = (Vec::new(), 0, false);
-        let first = self.turn.min(self.rules.len());
+        let protections = engine.protections();
+        // Readers put the node's name in.
+        let restrictions = Restrictions::new(
+            "",
+            &protections.breakers(),
+            &protections.tightened(),
+            RESTRICTIONS_MAX,
+        );
+        let (mut rules, mut bytes, mut is_partial) =
+            (Vec::new(), report::bytes(&restrictions), false);
+        let (adapted, first) = (protections.limits(), self.turn.min(self.rules.len()));
         for position in (first..self.rules.len()).chain(0..first) {
-            let rule_state = &mut self.rules[position];
-            if rule_state.total == rule_state.reported && rule_state.meter.keys.lock().is_empty() {
-                continue;
-            }
-            let rule = RuleReport {
-                name: rule_state.name.to_string(),
-                limit: rule_state.limit(engine, &adapted),
-                total: rule_state.total.pack(),
-                recent: rule_state.recent.pack(),
-                keys: rule_state.top_keys(report::KEYS, now),
-            };
-            bytes += rule.bytes();
-            if bytes > report::RULES_BYTES_MAX && !rules.is_empty() {
+            let Some(rule) = self.rules[position].report(engine, &adapted, now) else { continue };
+            bytes += report::bytes(&rule);
+            if bytes > report::BYTES_MAX && !rules.is_empty() {
                 (self.turn, is_partial) = (position, true);
                 break;
             }
-            rule_state.reported = rule_state.total;
+            self.rules[position].mark_reported();
             rules.push(rule);
         }
         Report {
@@ -264,7 +274,17 @@ impl State {
             decisions: self.decisions.0,
             rules,
             is_partial,
+            restrictions,
+            is_last: false,
         }
+    }
+
+    /// See [`RuleSnapshot::fleet_limit`].
+    fn fleet_limit(&self, rule: &str, limit: &Limit, is_own: bool, now: Timestamp) -> Option<f64> {
+        let rate = limit.per_second.filter(|_| !limit.is_per_key() && !limit.is_slow)?;
+        let checksum = is_own.then_some(self.node.rules_checksum);
+        let nodes = || usize::from(is_own) + self.peers.count_with(rule, checksum, now);
+        Some(if limit.is_per_node { rate * nodes().max(1) as f64 } else { rate })
     }
 
     fn rules(&self, engine: &Engine, now: Timestamp) -> Vec<RuleSnapshot> {
@@ -280,18 +300,18 @@ impl State {
             let (mut per_second, mut uses) = others.remove(name).unwrap_or_default();
             if let Some(own) = own {
                 per_second = per_second.zip(&own.recent.per_second(self.span), |a, b| a + b);
-                let fullest =
-                    own.meter.keys.lock().fullest(report::KEYS, &|key| own.show(key), now);
-                merge_uses(&mut uses, &own.scoped(fullest));
+                merge_uses(&mut uses, &own.fullest(now));
             }
-            rank_uses(&mut uses, 1);
+            rank_uses(&mut uses, TopKeys::LENGTH);
             RuleSnapshot {
                 name: name.to_owned(),
+                fleet_limit: self.fleet_limit(name, &limit, own.is_some(), now),
                 limit,
                 local: own.map_or_else(Counts::default, |own| own.meter.counts()),
                 clients: self.peers.clients.map(|_| clients.unwrap_or_default()),
                 per_second,
-                fullest: uses.pop(),
+                fullest: uses.first().cloned(),
+                fullest_keys: uses,
             }
         };
         let adapted = engine.protections().limits();
@@ -309,32 +329,5 @@ impl State {
             rules.push(snapshot(name, rule.limit.clone(), Some(rule.clients), None));
         }
         rules
-    }
-}
-
-impl RuleState {
-    fn show(&self, key: &Key<'_>) -> String {
-        self.rules.show_key_of(self.name.as_str(), key)
-    }
-
-    fn limit(&self, engine: &Engine, adapted: &[AdaptiveLimit]) -> Limit {
-        let clients = self.rule.per_client.as_ref().map(|namespace| engine.clients(namespace));
-        let quota = clients.map_or(self.rule.quota, |count| {
-            self.rule.quota.scaled(count.max(1), self.rule.per_client_divisor)
-        });
-        Limit::new(&self.rule, &quota, adapted.iter().find(|limit| limit.rule == self.name))
-    }
-
-    fn top_keys(&self, length: usize, now: Timestamp) -> TopKeys {
-        let keys = self.meter.keys.lock().top(length, &|key| self.show(key), now);
-        TopKeys { fullest: self.scoped(keys.fullest), ..keys }
-    }
-
-    /// Where each node has buckets of its own, the nodes' paces must not be added up.
-    fn scoped(&self, mut uses: Vec<KeyUse>) -> Vec<KeyUse> {
-        if self.rule.scope == Scope::Node {
-            uses.iter_mut().for_each(|used| (used.pace, used.fill) = (0.0, used.share()));
-        }
-        uses
     }
 }

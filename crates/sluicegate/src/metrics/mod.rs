@@ -19,13 +19,17 @@
 
 mod counter;
 mod counts;
+mod following;
 mod keys;
 mod meter;
 mod meters;
+mod peer;
 mod peers;
 #[cfg(feature = "prometheus")]
 mod prometheus;
 mod report;
+mod restrictions;
+mod rule;
 mod sketch;
 mod snapshot;
 #[cfg(test)]
@@ -37,7 +41,8 @@ pub(crate) use self::meter::{RuleMeters, ThreadCounters};
 pub(crate) use self::meters::{HasStore, Meters, Sources};
 #[cfg(feature = "prometheus")]
 pub use self::prometheus::Exposition;
-pub use self::snapshot::{Limit, NodeSnapshot, Role, RuleSnapshot, Snapshot};
+pub use self::restrictions::{Restricted, Restrictions, Tightened, Tripped};
+pub use self::snapshot::{Limit, NodeSnapshot, NodeState, Role, RuleSnapshot, Snapshot};
 pub use crate::histogram::{Histogram, Latencies};
 
 /// A limiter's metrics. A rule's counts outlive a reload, under its name.
@@ -74,9 +79,27 @@ impl<'a> Metrics<'a> {
         self.meters.limit(rule, self.sources.engine)
     }
 
-    /// Says what this node is to the others. Any role but [`Role::Client`] makes it follow their reports.
+    /// Says what this node is to the others. Any role but [`Role::Client`] may follow their reports.
     #[doc(hidden)]
     pub fn set_role(&self, role: Role) {
-        self.meters.set_role(role);
+        self.meters.set_role(role, self.sources.engine.membership());
+    }
+
+    /// Says where this server listens.
+    #[doc(hidden)]
+    pub fn set_address(&self, address: String) {
+        self.meters.set_address(address);
+    }
+
+    /// Makes this server follow the other nodes for the next minutes, even if enough others do.
+    #[doc(hidden)]
+    pub fn follow_fleet(&self) {
+        self.meters.follow_fleet(self.sources.clock.now().wall);
+    }
+
+    /// [`Snapshot::second`], without the cost of a snapshot.
+    #[doc(hidden)]
+    pub fn second(&self) -> crate::Timestamp {
+        self.meters.second()
     }
 }

@@ -1,14 +1,16 @@
 //! The other nodes' reports, as a server follows them.
 //!
-//! Every server keeps each node's last totals, and so knows what each report adds. Of the token
+//! Such a server keeps each node's last totals, and so knows what each report adds. Of the first token
 //! servers, only the one that a client's id picks puts that addition into its own totals. These never
 //! fall when nodes come and go, and summed over the servers they hold each decision once.
 
 use std::collections::BTreeMap;
 
+use super::following::FOLLOWERS;
 use super::keys::printable;
-use super::report::{KEYS, Report, RuleReport};
-use super::{Counts, Decisions, Limit, NodeSnapshot, Role, TopKeys};
+use super::peer::{Peer, Recent};
+use super::report::{RESTRICTIONS_MAX, Report};
+use super::{Counts, Decisions, Limit, NodeSnapshot, NodeState, Restrictions, Role};
 use crate::store::NodeId;
 use crate::{Micros, Timestamp};
 
@@ -16,34 +18,12 @@ use crate::{Micros, Timestamp};
 const NODES_MAX: usize = 4096;
 /// The most rule names that are taken from other nodes, beyond this node's own.
 pub(super) const FOREIGN_RULES_MAX: usize = 1000;
-/// The most rules whose totals are kept for one node.
-const RULES_MAX: usize = 20_000;
 const NAME_BYTES_MAX: usize = 256;
 /// A node that is back within this time has all that it decided meanwhile counted. A rule that no
 /// node has reported for this long is forgotten.
 const MEMORY: Micros = Micros::from_secs(3600);
-/// A node first heard of by this report has been followed from its start.
-const YOUNG: u64 = 3;
-/// Where a node's rules take turns, a rule's last second stands for this many reports.
-const TURN_REPORTS: u64 = 60;
-
-struct Peer {
-    number: u64,
-    seen_at: Timestamp,
-    is_live: bool,
-    is_followed_from_start: bool,
-    node: NodeSnapshot,
-    decisions: Decisions,
-    totals: BTreeMap<String, Counts>,
-    recent: BTreeMap<String, Recent>,
-}
-
-/// One node's last second under one rule.
-pub(super) struct Recent {
-    number: u64,
-    pub(super) per_second: Counts<f64>,
-    pub(super) keys: TopKeys,
-}
+/// How long a node that was lost is listed.
+const LOST_LISTED: Micros = Micros::from_secs(600);
 
 /// A rule that other nodes have reported.
 pub(super) struct Reported {
@@ -68,7 +48,8 @@ pub(super) struct Peers {
 /// The server that reads the reports.
 pub(super) struct Reader<'a> {
     pub(super) id: NodeId,
-    pub(super) role: Role,
+    pub(super) node: &'a NodeSnapshot,
+    pub(super) store_answers: bool,
     pub(super) has_rule: &'a dyn Fn(&str) -> bool,
     pub(super) now: Timestamp,
 }
@@ -82,11 +63,12 @@ impl Peers {
             reports.iter().filter(|(_, r)| is_server(r.node.role)).map(|(&id, _)| id).collect();
         servers.push(reader.id);
         servers.sort();
+        servers.truncate(FOLLOWERS);
 
         self.forget(&reports, reader);
         let mut foreign = self.rules.keys().filter(|name| !(reader.has_rule)(name)).count();
-        for (id, report) in reports {
-            let is_client = is_server(reader.role) && !is_server(report.node.role);
+        for (id, mut report) in reports {
+            let is_client = is_server(reader.node.role) && !is_server(report.node.role);
             if is_client {
                 self.clients.get_or_insert_default();
             }
@@ -95,11 +77,10 @@ impl Peers {
                 continue;
             }
             let peer = self.nodes.entry(id).or_insert_with(|| Peer::new(&report));
-            (peer.is_live, peer.seen_at) = (true, reader.now);
             if report.number <= peer.number {
                 continue;
             }
-            let decided = peer.begin(&report);
+            let (decided, missed) = peer.begin(&mut report, reader.now);
             if is_ours {
                 self.clients = self.clients.map(|clients| clients.plus(&decided));
             }
@@ -111,7 +92,7 @@ impl Peers {
                     foreign += 1;
                 }
                 let (name, limit) = (rule.name.clone(), shown(&rule.limit));
-                let added = peer.take(rule, report.span);
+                let added = peer.take(rule, report.span, missed);
                 let so_far = self.rules.get(&name).map_or_else(Counts::default, |r| r.clients);
                 let clients = if is_ours { so_far.plus(&added) } else { so_far };
                 let (source, was_own) = ((id, peer.node.rules_checksum), (reader.has_rule)(&name));
@@ -121,21 +102,32 @@ impl Peers {
         }
     }
 
+    /// Forgets the nodes, when this server stops following them. Its totals stay.
+    pub(super) fn forget_nodes(&mut self) {
+        self.nodes.clear();
+    }
+
+    /// Called once a second.
+    pub(super) fn play_second(&mut self, now: Timestamp) {
+        self.nodes.values_mut().for_each(|peer| peer.play_second(now));
+    }
+
     fn forget(&mut self, live: &BTreeMap<NodeId, Report>, reader: &Reader<'_>) {
         let is_recent = |seen_at| reader.now.since(seen_at) < MEMORY;
         self.rules.retain(|name, rule| is_recent(rule.seen_at) || (reader.has_rule)(name));
         self.nodes.retain(|id, peer| {
-            peer.is_live = live.contains_key(id);
-            if !peer.is_live {
-                peer.recent.clear();
-            }
-            peer.is_live || is_recent(peer.seen_at)
+            peer.set_presence(live.contains_key(id), reader.store_answers, reader.now);
+            // A server that is started again on its host and address makes up for the one that was there.
+            let mut running = live.values().map(|report| &report.node).chain([reader.node]);
+            peer.is_accounted_for = peer.is_accounted_for
+                || !peer.is_present && running.any(|node| node.takes_place_of(&peer.node));
+            peer.is_present || is_recent(peer.heard_at)
         });
         let new = live.keys().filter(|id| !self.nodes.contains_key(id)).count();
         let excess = (self.nodes.len() + new).saturating_sub(NODES_MAX);
         if excess > 0 {
-            let departed = self.nodes.iter().filter(|(_, peer)| !peer.is_live);
-            let mut departed: Vec<_> = departed.map(|(&id, peer)| (peer.seen_at, id)).collect();
+            let departed = self.nodes.iter().filter(|(_, peer)| !peer.is_present);
+            let mut departed: Vec<_> = departed.map(|(&id, peer)| (peer.heard_at, id)).collect();
             departed.sort();
             departed.iter().take(excess).for_each(|(_, id)| _ = self.nodes.remove(id));
         }
@@ -146,13 +138,41 @@ impl Peers {
         let (node, checksum) = rule.source;
         // A client may have rules of its own, whose counts should outlive it.
         let has_moved_on = |peer: &Peer| {
-            peer.node.rules_checksum != checksum || !peer.is_live && peer.node.role != Role::Client
+            peer.node.rules_checksum != checksum
+                || !peer.is_present && peer.node.role != Role::Client
         };
         rule.was_own || self.nodes.get(&node).is_some_and(has_moved_on)
     }
 
-    pub(super) fn nodes(&self) -> impl Iterator<Item = &NodeSnapshot> {
-        self.nodes.values().filter(|peer| peer.is_live).map(|peer| &peer.node)
+    fn up(&self, now: Timestamp) -> impl Iterator<Item = &Peer> {
+        self.nodes.values().filter(move |peer| peer.state(now) == Some(NodeState::Up))
+    }
+
+    pub(super) fn nodes(&self, now: Timestamp) -> impl Iterator<Item = &NodeSnapshot> {
+        self.up(now).map(|peer| &peer.node)
+    }
+
+    /// The nodes that are lost or unknown, without their outdated figures.
+    pub(super) fn silent_nodes(&self, now: Timestamp) -> Vec<NodeSnapshot> {
+        let listed = self.nodes.values().filter_map(|peer| {
+            let state = peer.state(now).filter(|&state| state != NodeState::Up)?;
+            let NodeSnapshot { name, address, role, .. } = peer.node.clone();
+            let is_news = state == NodeState::Unknown || now.since(peer.heard_at) < LOST_LISTED;
+            is_news.then(|| NodeSnapshot { name, address, role, state, ..NodeSnapshot::default() })
+        });
+        listed.collect()
+    }
+
+    /// How many of the nodes have a rule that is among the rules with this checksum.
+    pub(super) fn count_with(&self, rule: &str, checksum: Option<u32>, now: Timestamp) -> usize {
+        let has_it =
+            |peer: &&Peer| Some(peer.node.rules_checksum) == checksum || peer.has_reported(rule);
+        self.up(now).filter(has_it).count()
+    }
+
+    pub(super) fn add_restrictions(&self, all: &mut Restrictions, now: Timestamp) {
+        self.up(now)
+            .for_each(|peer| all.extend(&peer.node.name, &peer.restrictions, RESTRICTIONS_MAX));
     }
 
     /// Each live node's last second under each rule.
@@ -168,50 +188,4 @@ fn is_name(name: &str) -> bool {
 
 fn shown(limit: &Limit) -> Limit {
     Limit { text: printable(&limit.text), per: printable(&limit.per), ..*limit }
-}
-
-impl Peer {
-    fn new(report: &Report) -> Self {
-        let is_young = report.number <= YOUNG;
-        Self {
-            number: 0,
-            seen_at: Timestamp::EPOCH,
-            is_live: true,
-            is_followed_from_start: is_young,
-            node: NodeSnapshot::default(),
-            // What an older node has decided so far may be in another server's totals already.
-            decisions: if is_young { Decisions::default() } else { Decisions(report.decisions) },
-            totals: BTreeMap::new(),
-            recent: BTreeMap::new(),
-        }
-    }
-
-    /// Starts on a new report, and returns the decisions that it adds.
-    fn begin(&mut self, report: &Report) -> Decisions {
-        self.number = report.number;
-        self.node = NodeSnapshot { name: printable(&report.node.name), ..report.node };
-        self.recent
-            .retain(|_, rule| report.is_partial && report.number - rule.number < TURN_REPORTS);
-        let before = std::mem::replace(&mut self.decisions, Decisions(report.decisions));
-        self.decisions.since(&before)
-    }
-
-    /// Takes one rule's part of a report, and returns what it adds.
-    fn take(&mut self, mut rule: RuleReport, span: Micros) -> Counts {
-        let (total, recent) = (Counts::unpack(rule.total), Counts::unpack(rule.recent));
-        let added = match self.totals.get(&rule.name) {
-            // The node removed the rule and put it back.
-            Some(before) if total.allowed < before.allowed || total.denied < before.denied => total,
-            Some(before) => total.since(before),
-            None if self.totals.len() >= RULES_MAX => return recent,
-            None if self.is_followed_from_start => total,
-            None => recent,
-        };
-        rule.keys.rank(KEYS);
-        rule.keys.relabel();
-        self.totals.insert(rule.name.clone(), total);
-        let per_second = recent.per_second(span);
-        self.recent.insert(rule.name, Recent { number: self.number, per_second, keys: rule.keys });
-        added
-    }
 }

@@ -2,6 +2,9 @@
 
 /** @typedef {Node | string | false | null | undefined} Child */
 
+/** A table with more columns than this does not fit a phone. */
+const NARROW_COLUMNS_MAX = 3;
+
 /**
  * The page's element with this id.
  * @template {HTMLElement} [T=HTMLElement]
@@ -26,8 +29,20 @@ const present = (children) => children.flatMap((child) => (child ? [child] : [])
  * @param {Child[]} children
  */
 export function h(tag, attributes = {}, ...children) {
-  const element = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return furnish(document.createElement(tag), attributes, children);
+}
+
+/** A new SVG element. @type {(tag: string, attributes: Record<string, string | number>, ...children: Child[]) => SVGElement} */
+export const svg = (tag, attributes, ...children) => furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+/**
+ * @template {Element} E
+ * @param {E} element
+ * @param {Record<string, string | number>} attributes
+ * @param {Child[]} children
+ */
+function furnish(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
   element.append(...present(children));
   return element;
 }
@@ -61,24 +76,31 @@ export function say(element, text) {
 }
 
 /**
- * A table, or `otherwise` if it has no rows. A heading that starts with `#` is for a column of numbers.
- * @param {string[]} headings
+ * A table, or `otherwise` if it has no rows. On a phone, a wide one becomes a list of labelled values.
+ * @param {(string | {number: string})[]} headings
  * @param {Child[][]} rows
  * @param {string} [otherwise]
  */
 export function table(headings, rows, otherwise) {
   if (rows.length === 0) return h("p", { class: "empty" }, otherwise);
-  /** @param {number} column */
-  const align = (column) => ({ class: headings[column].startsWith("#") ? "number" : "" });
-  const head = headings.map((text, column) => h("th", align(column), text.replace(/^#/, "")));
-  const body = rows.map((row) => h("tr", {}, ...row.map((cell, column) => h("td", align(column), cell))));
-  return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, ...head)), h("tbody", {}, ...body)));
+  const columns = headings.map((it) => (typeof it === "string" ? { class: "", "data-label": it } : { class: "number", "data-label": it.number }));
+  const head = columns.map((column) => h("th", column, column["data-label"]));
+  const body = rows.map((row) => h("tr", {}, ...row.map((cell, at) => h("td", columns[at], cell))));
+  const parts = [h("thead", {}, h("tr", {}, ...head)), h("tbody", {}, ...body)];
+  return h("div", { class: "scroll" }, h("table", { class: columns.length > NARROW_COLUMNS_MAX ? "wide" : "" }, ...parts));
 }
+
+/** The heading of a column of numbers. @param {string} number */
+export const numbers = (number) => ({ number });
+
+/** The rows that have a value. @param {[string, Child][]} rows */
+export const facts = (...rows) =>
+  h("dl", { class: "facts" }, ...rows.flatMap(([name, value]) => (value ? [h("dt", {}, name), h("dd", {}, value)] : [])));
 
 /** @type {(title: string, ...children: Child[]) => HTMLElement} */
 export const card = (title, ...children) => h("div", { class: "card" }, h("h2", {}, title), ...children);
 
-/** @type {(name: string, value: string, note: string, tone?: string) => HTMLElement} */
+/** @type {(name: string, value: string, note: Child, tone?: string) => HTMLElement} */
 export const tile = (name, value, note, tone = "") =>
   h("div", {}, h("dt", {}, name), h("dd", { class: tone }, value, h("small", {}, note)));
 
@@ -88,24 +110,46 @@ export const pill = (text, tone) => h("span", { class: `pill ${tone}` }, text);
 /** @type {(text: string) => HTMLElement} */
 export const code = (text) => h("code", {}, text);
 
-/** @type {(rule: string) => HTMLElement} */
-export const ruleLink = (rule) => h("a", { href: `#rule?${new URLSearchParams({ rule })}` }, rule);
+/** @type {(text: Child, tone: string) => HTMLElement} */
+export const note = (text, tone) => h("p", { class: `note ${tone}` }, text);
+
+/** A button that `onAction` answers. @type {(text: string, action: string, subject: string, label?: string) => HTMLElement} */
+export const button = (text, action, subject, label = text) =>
+  h("button", { type: "button", "data-action": action, "data-subject": subject, "aria-label": label }, text);
 
 /**
- * Runs `act` when a dialog's form is submitted. The dialog closes if that works, or else says why not.
- * @param {string} name the start of the ids of the dialog, its form and its error
- * @param {() => Promise<unknown>} act
+ * Answers the buttons within `parent`, which may be replaced at any refresh.
+ * @param {HTMLElement} parent
+ * @param {Record<string, (subject: string) => unknown>} actions
  */
-export function onConfirm(name, act) {
-  const [dialog, error] = [byId(`${name}-dialog`, HTMLDialogElement), byId(`${name}-error`)];
-  dialog.querySelector("[data-close]")?.addEventListener("click", () => dialog.close());
-  dialog.addEventListener("close", () => fill(error));
-  byId(`${name}-form`).addEventListener("submit", (event) => {
-    event.preventDefault();
-    act().then(
-      () => dialog.close(),
-      (cause) => fill(error, cause.message),
-    );
+export function onAction(parent, actions) {
+  parent.addEventListener("click", ({ target }) => {
+    const { action, subject = "" } = target instanceof HTMLButtonElement ? target.dataset : {};
+    if (action) actions[action](subject);
   });
-  return dialog;
+}
+
+/** @type {(form: string, act: (event: SubmitEvent) => unknown) => void} */
+export const onSubmit = (form, act) =>
+  byId(form).addEventListener("submit", (event) => {
+    event.preventDefault();
+    act(event);
+  });
+
+/** Gives a list these choices, and keeps the chosen one. @type {(list: HTMLElement, choices: string[]) => void} */
+export const offer = (list, choices) => fill(list, ...choices.map((value) => h("option", { value }, value)));
+
+/**
+ * Shows what the latest question comes to, and no earlier answer meanwhile.
+ * @param {HTMLElement} place
+ * @returns {(ask: () => Promise<Child[]>) => Promise<void>}
+ */
+export function answers(place) {
+  let asked = 0;
+  return async (ask) => {
+    const turn = ++asked;
+    place.replaceChildren(h("p", { class: "empty" }, "…"));
+    const parts = await ask().catch((cause) => [note(cause.message, "warning")]);
+    if (turn === asked) fill(place, ...parts);
+  };
 }

@@ -1,124 +1,116 @@
-// The rules editor: validation and the difference as you type, history, and rollback.
+// The Rules page: each rule set's file, checked as you type, beside its history.
 
+import { address } from "./address.js";
 import * as api from "./api.js";
-import { byId, fill, h, onConfirm } from "./dom.js";
-import { plural, time } from "./format.js";
+import { diffView } from "./dialog.js";
+import { byId, fill, h, onSubmit, say } from "./dom.js";
+import { Draft } from "./draft.js";
+import { plural } from "./format.js";
+import { t } from "./language.js";
+import { may } from "./session.js";
+import * as versions from "./versions.js";
+
+/** @import { RuleSet, Status } from "./types" */
 
 /** How long typing must pause before the server is asked to check it. */
 const PAUSE_MS = 300;
+const EXAMPLE = `rules:
+  - name: orders
+    limit: 500/s
 
-const [text, verdict, diff] = [byId("text", HTMLTextAreaElement), byId("verdict"), byId("diff")];
+  - name: merchant
+    per: [merchant]
+    limit: 50/s
+    mode: shadow
+`;
+
+const [text, note] = [byId("text", HTMLTextAreaElement), byId("note", HTMLInputElement)];
 const [apply, discard] = [byId("apply", HTMLButtonElement), byId("discard", HTMLButtonElement)];
 
-/** The rules that the editing started from. @type {{text: string, version: number, digest: string} | undefined} */
-let base;
-/** The version that the history was fetched at. @type {string | undefined} */
-let listed;
-let rollbackTo = { version: 0, seen: 0 };
+let draft = new Draft("default");
+/** Each set's, so that looking at another loses no edit. */
+const drafts = new Map([[draft.set, draft]]);
+let isWritable = false;
 let pause = 0;
 
-const isEdited = () => base !== undefined && text.value !== base.text;
-
-/** @type {(message: string, tone: string) => void} */
-function tell(message, tone) {
-  verdict.className = tone;
-  fill(verdict, message);
+/** @returns {[string, string]} a message and its tone */
+function verdict() {
+  const { outcome, theirs } = draft.review ?? {};
+  if (!outcome) return [draft.isEdited ? t("Not checked yet.") : isWritable ? t("No changes.") : "", "muted"];
+  if (outcome instanceof Error) return [outcome.message, "bad"];
+  const valid = theirs ? t("Valid, and merged with the later changes. Applying makes the changes below.") : t("Valid. Applying makes the changes below.");
+  return [[valid, ...outcome.warnings].join(" "), outcome.warnings.length > 0 ? "warning" : "good"];
 }
 
-/** @param {string} unified */
-function diffLines(unified) {
-  const lines = unified.split("\n");
-  const hunks = lines.slice(lines.findIndex((line) => line.startsWith("@@"))).filter(Boolean);
-  return hunks.map((line) =>
-    h(line[0] === "+" ? "ins" : line[0] === "-" ? "del" : "span", { class: line[0] === "@" ? "muted" : "" }, line),
-  );
+function render() {
+  const { outcome, theirs } = draft.review ?? {};
+  if (text.value !== draft.text) text.value = draft.text;
+  text.readOnly = !isWritable || !draft.isLoaded;
+  fill(byId("gutter"), draft.text.split("\n").map((_, at) => at + 1).join("\n"));
+  [apply.disabled, discard.disabled] = [!draft.canApply, !draft.isEdited];
+  byId("apply-form").hidden = !isWritable;
+  byId("example").hidden = !/^\s*(rules:\s*(\[\s*\])?)?\s*$/.test(draft.text);
+  byId("overrule").hidden = !(outcome instanceof api.Refusal && [404, 409].includes(outcome.status));
+  const [message, tone] = verdict();
+  const { news } = draft;
+  fill(byId("verdict"), news && h("p", { class: news.tone }, news.message), (!news || draft.isEdited) && h("p", { class: tone }, message));
+  fill(byId("diff"), outcome && !(outcome instanceof Error) && diffView(outcome.diff));
+  fill(byId("theirs"), ...(theirs ? [h("h3", {}, t("Applied meanwhile by {authors}", theirs)), diffView(theirs.diff)] : []));
 }
 
-function reflectText() {
-  fill(byId("gutter"), text.value.split("\n").map((_, at) => at + 1).join("\n"));
-  [apply.disabled, discard.disabled] = [true, !isEdited()];
-  diff.hidden ||= !isEdited();
+/** Shows a step's start and end. If it fails, the next refresh says so and tries again. @param {Promise<unknown>} step */
+function during(step) {
+  render();
+  return step.then(render, render);
 }
 
-async function validate() {
-  if (!isEdited()) return tell("No changes.", "muted");
-  const asked = text.value;
-  const outcome = await api.preview(asked).catch((/** @type {Error} */ cause) => cause);
-  if (asked !== text.value) return;
-  diff.hidden = outcome instanceof Error;
-  if (outcome instanceof Error) return tell(outcome.message, "bad");
-  fill(diff, ...diffLines(outcome.diff));
-  apply.disabled = false;
-  tell("Valid. Applying makes the changes below.", "good");
-}
-
-async function load() {
-  const { live } = await api.status();
-  const before = text.value;
-  const rules = await api.rulesText();
-  if (text.value !== before) return;
-  text.value = rules;
-  // A text area changes line endings, so the base is what it makes of the file.
-  base = { text: text.value, version: live.version, digest: live.digest };
-  reflectText();
-}
-
-/** @type {(done: string, change: api.Change) => Promise<void>} */
-async function finish(done, { version, warnings }) {
-  await load();
-  tell([`${done} as version ${version}.`, ...warnings].join(" "), warnings.length > 0 ? "warning" : "good");
-}
-
-/** @param {Error} cause */
-const fail = (cause) => tell(cause.message, "bad");
-
-const rollback = onConfirm("rollback", async () => finish("Rolled back", await api.rollback(rollbackTo.version, rollbackTo.seen)));
-
-/** @param {number} version */
-async function offerRollback(version) {
-  const change = await api.preview(await api.rulesText(version));
-  rollbackTo = { version, seen: change.version };
-  fill(byId("rollback-title"), `Roll back to version ${version}?${isEdited() ? " Your edits will be discarded." : ""}`);
-  fill(byId("rollback-diff"), ...(change.diff ? diffLines(change.diff) : [h("span", {}, "It equals the rules in force.")]));
-  rollback.showModal();
-}
-
-/** @param {api.Status["live"]} live */
-async function listHistory(live) {
-  const versions = (await api.versions()).toSorted((a, b) => b.version - a.version);
-  const items = versions.map(({ version, at, by, note }) => {
-    const button = h("button", { type: "button", "aria-label": `Roll back to version ${version}` }, "Roll back…");
-    button.addEventListener("click", () => offerRollback(version).catch(fail));
-    const what = h("div", {}, h("b", {}, `Version ${version}`), h("small", {}, [time(at), by, note].filter(Boolean).join(" · ")));
-    return h("li", {}, what, version === live.version ? h("span", { class: "pill good" }, "In force") : !live.edit_at && button);
-  });
-  byId("history").replaceChildren(items.length > 0 ? h("ul", { class: "list" }, ...items) : h("p", { class: "empty" }, "No versions yet."));
-}
-
-text.addEventListener("input", () => {
-  reflectText();
+/** @param {string} typed */
+function edit(typed) {
+  draft.text = typed;
+  if (draft.news?.tone === "good") draft.news = undefined;
+  render();
   clearTimeout(pause);
-  pause = setTimeout(validate, PAUSE_MS);
-});
-text.addEventListener("scroll", () => (byId("gutter").scrollTop = text.scrollTop));
-discard.addEventListener("click", () => load().then(validate, fail));
-apply.addEventListener("click", () => {
-  apply.disabled = true;
-  api.push(text.value, base?.version ?? 0).then((change) => finish("Applied", change)).catch((cause) => {
-    apply.disabled = false;
-    fail(cause);
-  });
-});
-addEventListener("beforeunload", (event) => isEdited() && event.preventDefault());
+  pause = setTimeout(() => during(draft.check()), PAUSE_MS);
+}
 
-/** @param {api.Status} status */
-export async function show({ live }) {
-  const where = live.edit_at ? `They are edited at ${live.edit_at}.` : "Changes reach every node on the store, and usage is kept.";
-  fill(byId("source"), `${plural(live.rules, "rule")} in force. ${where}`);
-  text.readOnly = live.edit_at !== null;
-  if (!isEdited() && (base?.digest !== live.digest || base.version !== live.version)) await load();
-  if (listed !== `${live.version} ${live.digest}`) {
-    await listHistory(live);
-    listed = `${live.version} ${live.digest}`;
-  }
+text.addEventListener("input", () => edit(text.value));
+text.addEventListener("scroll", () => (byId("gutter").scrollTop = text.scrollTop));
+byId("example").addEventListener("click", () => edit(EXAMPLE));
+byId("overrule").addEventListener("click", () => during(draft.overrule().then(() => draft.check())));
+discard.addEventListener("click", () => {
+  draft.news = undefined;
+  during(draft.load());
+});
+onSubmit("apply-form", () => during(draft.apply(note.value).then((isApplied) => isApplied && (note.value = ""))));
+onSubmit("set-form", () => (location.hash = address("rules", { set: byId("set-name", HTMLInputElement).value.trim() })));
+addEventListener("beforeunload", (event) => [...drafts.values()].some((it) => it.isEdited) && event.preventDefault());
+
+/** @param {RuleSet | undefined} set */
+function source(set) {
+  const inForce = plural(set?.rules ?? 0, t("{n} rule in force."), t("{n} rules in force."));
+  if (set?.edit_at) return `${inForce} ${t("They are edited at {place}.", { place: set.edit_at })}`;
+  return `${inForce} ${isWritable ? t("Changes reach every node on the store, and usage is kept.") : t("Your token cannot change them.")}`;
+}
+
+/**
+ * @param {Status} status
+ * @param {URLSearchParams} parameters
+ */
+export async function show({ live, alerts }, parameters) {
+  const name = parameters.get("set") || "default";
+  const set = live.sets.find((set) => set.name === name);
+  draft = drafts.get(name) ?? new Draft(name);
+  drafts.set(name, draft);
+  isWritable = may("rules", name) && !set?.edit_at;
+
+  const names = new Set([...live.sets.map((set) => set.name), ...[...drafts.values()].filter((it) => it.isEdited).map((it) => it.set), name]);
+  fill(byId("sets"), ...[...names].map((set) => h("a", { href: address("rules", { set }), "aria-current": String(set === name) }, set)));
+  byId("set-form").hidden = !may("rules");
+  fill(byId("source"), source(set));
+  const faults = live.sets.flatMap(({ name, error }) => (error ? t("The latest rules of the set “{name}” were not taken, so the last good ones stay in force: {error}", { name, error }) : []));
+  say(byId("rules-error"), [...faults, ...alerts.filter((it) => it.alert === "rules-mismatch").map((it) => it.message)].join("\n"));
+  render();
+  await draft.follow(set);
+  render();
+  await versions.show(draft, set, isWritable);
 }

@@ -1,56 +1,49 @@
 // "Explain this request": what each rule would make of it.
 
+import { keyLink, ruleLink } from "./address.js";
 import * as api from "./api.js";
-import { byId, code, fill, h, pill, ruleLink, table } from "./dom.js";
-import { count, duration } from "./format.js";
+import { parseAttributes } from "./attributes.js";
+import { answers, byId, note, numbers, onSubmit, pill, table } from "./dom.js";
+import { duration, exact, reason } from "./format.js";
+import { t } from "./language.js";
 
-/** @type {Record<string, string>} */
-const REASONS = {
-  limit: "the limit is used up",
-  "too-large": "the cost is more than the bucket ever holds",
-  blocked: "the limit is zero",
-  "breaker-open": "the breaker is open",
-  "store-unavailable": "the store is unreachable",
-  emergency: "the emergency switch is at deny-all",
-};
+/** @import { Decision, Explanation, Status } from "./types" */
 
-/** @param {string} text */
-function attributesOf(text) {
-  const pairs = new Map();
-  for (const line of text.split("\n").filter((line) => line.trim())) {
-    const [name, ...value] = line.split("=");
-    if (value.length === 0) throw new Error(`Write "${line}" as name=value.`);
-    if (pairs.has(name.trim())) throw new Error(`"${name.trim()}" is given twice.`);
-    pairs.set(name.trim(), value.join("=").trim());
-  }
-  return Object.fromEntries(pairs);
+/** @param {Decision} decision */
+function sentence({ allowed, reason: why, rule, retry_after_ms, wait_ms }) {
+  if (allowed) return wait_ms > 0 ? t("Allowed, after a wait of {time}.", { time: duration(wait_ms) }) : t("Allowed.");
+  const values = { rule: rule ?? "", reason: reason(why ?? "") };
+  const denied = rule ? t("Denied by {rule}: {reason}.", values) : t("Denied: {reason}.", values);
+  if (why === "emergency" || why === "store-unavailable") return denied;
+  return `${denied} ${retry_after_ms === null ? t("Waiting will not help.") : t("It would fit in {time}.", { time: duration(retry_after_ms) })}`;
 }
 
-/** @param {api.Decision} decision */
-function sentence({ allowed, reason, rule, retry_after_ms, wait_ms }) {
-  if (allowed) return wait_ms > 0 ? `Allowed, after a wait of ${duration(wait_ms)}.` : "Allowed.";
-  const retry = retry_after_ms === null ? "Waiting will not help." : `It would fit in ${duration(retry_after_ms)}.`;
-  return `Denied${rule ? ` by ${rule}` : ""}: ${REASONS[reason ?? ""] ?? reason}. ${retry}`;
+/** What decides in place of the rules, if anything does. @type {(decision: Decision, status: Status) => string | false} */
+function exception(decision, { live: { emergency: mode } }) {
+  if (mode === "allow-all" || mode === "deny-all") return t("The emergency switch is at {mode}, and decides. Below is what the rules would say.", { mode });
+  if (!decision.degraded) return false;
+  const by = mode === "off" ? "on_failure" : mode;
+  return t("The store is unreachable, so {by} decides. Below is only this node's part of each limit.", { by });
+}
+
+/** @param {Explanation["rules"][number]} line */
+function verdict({ allowed, mode, reason }) {
+  if (allowed) return pill(t("Fits"), "good");
+  if (mode === "shadow") return pill(t("Would deny"), "warning");
+  return pill(reason === "store-unavailable" ? t("Denies in the outage") : t("Denies"), "bad");
 }
 
 async function explain() {
-  const attributes = attributesOf(byId("attributes", HTMLTextAreaElement).value);
-  const { decision, rules } = await api.explain(attributes, byId("cost", HTMLInputElement).valueAsNumber);
-  const rows = rules.map((line) => [
-    ruleLink(line.rule),
-    code(line.key),
-    line.quota,
-    line.remaining === null ? "–" : count(line.remaining),
-    line.allowed ? pill("Fits", "good") : line.mode === "shadow" ? pill("Would deny", "warning") : pill("Denies", "bad"),
-  ]);
+  const attributes = parseAttributes(byId("attributes", HTMLTextAreaElement).value);
+  const [{ decision, rules }, status] = await Promise.all([api.explain(attributes, byId("cost", HTMLInputElement).valueAsNumber), api.status()]);
+  const rows = rules.map((line) => [ruleLink(line.rule), keyLink(line.rule, line.key), line.quota, line.remaining === null ? "–" : exact(line.remaining), verdict(line)]);
+  const instead = exception(decision, status);
   return [
-    h("p", { class: `note ${decision.allowed ? "good" : "bad"}` }, sentence(decision)),
-    table(["Rule", "Key", "Limit", "#Left", "Verdict"], rows, "No rule applies to this request."),
+    note(sentence(decision), decision.allowed ? "good" : "bad"),
+    instead && note(instead, "warning"),
+    table([t("Rule"), t("Key"), t("Limit"), numbers(t("Left")), t("Verdict")], rows, t("No rule applies to this request.")),
   ];
 }
 
-byId("explain-form").addEventListener("submit", async (event) => {
-  event.preventDefault();
-  const parts = await explain().catch((cause) => [h("p", { class: "note warning" }, cause.message)]);
-  fill(byId("explanation"), ...parts);
-});
+const answer = answers(byId("explanation"));
+onSubmit("explain-form", () => answer(explain));

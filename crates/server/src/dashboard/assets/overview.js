@@ -1,17 +1,25 @@
 // The first page: totals, alerts, and a card for each rule.
 
+import { keptInAddress, keyLink, ruleLink } from "./address.js";
+import { alertList } from "./alerts.js";
 import * as api from "./api.js";
 import { Chart } from "./chart.js";
-import { byId, code, fill, h, pill, ruleLink, say, table, tile } from "./dom.js";
-import { count, duration, percent, plural, rate, time } from "./format.js";
-import { describe, share, standing } from "./rule.js";
+import { byId, fill, h, numbers, pill, say, table, tile } from "./dom.js";
+import { count, duration, percent, plural, rate } from "./format.js";
+import { t } from "./language.js";
+import { denial, describe, share, standing } from "./rule.js";
+
+/** @import { Counts, Rule, Status, TopKeys } from "./types" */
 
 /** How many more cards each press of the button shows. */
 const PAGE = 9;
 const KEYS_SHOWN = 3;
+/** A rule keeps its place at the front for this long after a denial, so that cards do not jump about. */
+const FRONT_MS = 60_000;
 
 const [filter, order] = [byId("filter", HTMLInputElement), byId("order", HTMLSelectElement)];
-const traffic = new Chart(undefined, 170);
+const rangeIn = keptInAddress(byId("range", HTMLSelectElement), "range");
+const traffic = new Chart(170);
 byId("traffic").append(traffic.element);
 
 let shown = PAGE;
@@ -20,85 +28,94 @@ byId("more").addEventListener("click", () => (shown += PAGE));
 class Card {
   #heading = h("div");
   #keys = h("div");
-  #chart;
+  #chart = new Chart(170);
   element;
 
   /** @param {string} name */
   constructor(name) {
-    this.#chart = new Chart(name, 170);
-    const parts = [this.#heading, this.#chart.element, this.#keys];
-    this.element = h("article", { class: "card", "aria-label": name }, ...parts);
+    this.element = h("article", { class: "card", "aria-label": name }, this.#heading, this.#chart.element, this.#keys);
   }
 
-  /** @param {api.Rule} rule */
-  async refresh(rule) {
-    const title = h("div", { class: "title" }, h("h3", {}, ruleLink(rule.name)), pill(...standing(rule)));
+  /**
+   * @param {Rule} rule
+   * @param {Status} status
+   * @param {string} range
+   */
+  async refresh(rule, status, range) {
+    const title = h("div", { class: "title" }, h("h3", {}, ruleLink(rule.name)), pill(...standing(rule, status)));
     fill(this.#heading, title, h("small", {}, describe(rule)));
-    const [keys] = await Promise.all([rule.limit.per ? api.keys(rule.name) : null, this.#chart.refresh()]);
+    const [keys] = await Promise.all([rule.limit.per ? api.keys(rule.name) : null, this.#chart.refresh(rule, range)]);
     const passedOver = rule.local.passed_over + (rule.clients?.passed_over ?? 0);
-    const warning = `Passed over for ${plural(passedOver, "request")} whose caller cannot end a ticket.`;
-    fill(this.#keys, passedOver > 0 && h("p", { class: "warning" }, warning), keys ? busiest(keys) : outcomes(rule));
+    const warning = t("Requests passed over because their caller cannot end a ticket: {count}.", { count: count(passedOver) });
+    fill(this.#keys, passedOver > 0 && h("p", { class: "warning" }, warning), keys ? notableKeys(rule, keys) : outcomes(rule));
   }
 }
 
-/** @param {api.TopKeys} keys */
-function busiest(keys) {
-  const rows = keys.busiest.slice(0, KEYS_SHOWN).map(({ key, requests }) => {
-    const denied = keys.most_denied.find((other) => other.key === key)?.requests;
-    return [code(key), count(requests), denied ? h("span", { class: "bad" }, count(denied)) : "–"];
+/** The most denied keys, and then the busiest. @type {(rule: Rule, keys: TopKeys) => HTMLElement} */
+function notableKeys(rule, { busiest, most_denied }) {
+  const { heading, tone } = denial(rule);
+  const keys = new Set([...most_denied, ...busiest].map(({ key }) => key));
+  const rows = [...keys].slice(0, KEYS_SHOWN).map((key) => {
+    const [requests, denied] = [busiest, most_denied].map((list) => list.find((it) => it.key === key)?.requests);
+    return [keyLink(rule.name, key), requests ? count(requests) : "–", denied ? h("span", { class: tone }, count(denied)) : "–"];
   });
-  return table(["Busiest keys, last minute", "#Requests", "#Denied"], rows, "No requests in the last minute.");
+  return table([t("Keys, last minute"), numbers(t("Requests")), numbers(heading)], rows, t("No requests in the last minute."));
 }
 
-/** @param {api.Rule} rule */
-function outcomes({ limit, local, clients, per_second }) {
-  /** @type {(name: string, field: keyof api.Counts) => string[]} */
+/** @param {Rule} rule */
+function outcomes(rule) {
+  const { local, clients, per_second } = rule;
+  /** @type {(name: string, field: keyof Counts) => string[]} */
   const row = (name, field) => [name, rate(per_second[field]), count(local[field] + (clients?.[field] ?? 0))];
-  const denied = limit.mode === "shadow" ? row("Would be denied", "shadow_denied") : row("Denied", "denied");
-  const rows = [row("Allowed", "allowed"), denied, row("Denied elsewhere", "denied_elsewhere")];
-  return table(["Requests", "#Now", "#Counted here"], rows);
+  const rows = [row(t("Allowed"), "allowed"), row(denial(rule).heading, denial(rule).field), row(t("Denied elsewhere"), "denied_elsewhere")];
+  return table([t("Requests"), numbers(t("Now")), numbers(t("Counted here"))], rows);
 }
 
 /** @type {Map<string, Card>} */
 let cards = new Map();
+/** When each rule was last seen to deny. @type {Map<string, number>} */
+const deniedAt = new Map();
 
-/** @param {api.Status} status */
-function tiles({ nodes, memory, store, live, decision_p99_ms }) {
+/** @type {Record<string, (rule: Rule) => number>} */
+const RANKS = {
+  denying: (rule) => (Date.now() - (deniedAt.get(rule.name) ?? 0) > FRONT_MS ? 0 : rule.limit.mode === "shadow" ? 1 : 2),
+  file: () => 0,
+  use: share,
+  denied: (rule) => rule.per_second.denied,
+};
+
+/** @param {Status} status */
+function tiles({ nodes, silent_nodes, memory, store, live, decision_p99_ms }) {
   const allowed = nodes.reduce((sum, node) => sum + node.allowed_per_second, 0);
   const denied = nodes.reduce((sum, node) => sum + node.denied_per_second, 0);
-  const storeState = !store ? "Memory" : store.degraded ? "Unreachable" : "Connected";
+  const storeState = !store ? t("In memory") : store.degraded ? t("Unreachable") : t("Connected");
+  const heard = plural(nodes.length, t("on {n} node"), t("on {n} nodes"));
+  const unheard = silent_nodes.length > 0 && t("{count} not heard from", { count: silent_nodes.length });
+  const version = live.sets.length > 1 ? t("in {count} sets", { count: live.sets.length }) : live.version ? t("version {version}", { version: live.version }) : t("in force");
   return [
-    tile("Requests", rate(allowed + denied), `on ${plural(nodes.length, "node")}`),
-    tile("Denied", percent(denied / (allowed + denied)), rate(denied), denied > 0 ? "bad" : ""),
-    tile("Decision time", duration(decision_p99_ms), "p99 on this node"),
-    tile("Store", storeState, store?.address ?? plural(memory.keys, "key"), store?.degraded ? "bad" : ""),
-    tile("Rules", count(live.rules), live.version ? `version ${live.version}` : "in force"),
+    tile(t("Requests"), rate(allowed + denied), [heard, unheard].filter(Boolean).join(" · ")),
+    tile(t("Denied"), percent(denied / (allowed + denied)), rate(denied), denied > 0 ? "bad" : ""),
+    tile(t("Decision time"), duration(decision_p99_ms), t("p99 on this node")),
+    tile(t("Store"), storeState, store?.address ?? plural(memory.keys, t("{n} key"), t("{n} keys")), store?.degraded ? "bad" : ""),
+    tile(t("Rules"), count(live.rules), version),
   ];
 }
 
-/** @param {api.Status} status */
-function alerts(status) {
-  const items = [...status.alerts, ...status.resolved].map((alert) => {
-    const when = alert.until ? `resolved at ${time(alert.until)}` : `${alert.severity} since ${time(alert.since)}`;
-    const parts = [h("p", {}, alert.message), h("small", {}, `${alert.alert} · ${when}`)];
-    return h("li", {}, h("div", { class: `alert ${alert.until ? "muted" : alert.severity}` }, ...parts));
-  });
-  return [status.alerts.length === 0 && h("p", { class: "empty" }, "Nothing is firing."), h("ul", { class: "list" }, ...items)];
-}
-
-/** @param {api.Status} status */
-export async function show(status) {
+/**
+ * @param {Status} status
+ * @param {URLSearchParams} parameters
+ */
+export async function show(status, parameters) {
   fill(byId("tiles"), ...tiles(status));
-  fill(byId("alerts"), ...alerts(status));
+  fill(byId("alerts"), ...alertList(status));
 
-  const wanted = filter.value.trim().toLowerCase();
-  const matching = status.rules.filter((rule) => rule.name.toLowerCase().includes(wanted));
-  if (order.value === "use") matching.sort((a, b) => share(b) - share(a));
-  if (order.value === "denied") matching.sort((a, b) => b.per_second.denied - a.per_second.denied);
+  for (const rule of status.rules) if (rule.per_second[denial(rule).field] > 0) deniedAt.set(rule.name, Date.now());
+  const [wanted, rank] = [filter.value.trim().toLowerCase(), RANKS[order.value]];
+  const matching = status.rules.filter((rule) => rule.name.toLowerCase().includes(wanted)).sort((a, b) => rank(b) - rank(a));
   const rules = matching.slice(0, shown);
-  fill(byId("rule-count"), matching.length > shown && `${shown} of ${count(matching.length)}`);
+  fill(byId("rule-count"), matching.length > shown && t("{shown} of {all}", { shown, all: count(matching.length) }));
   byId("more").hidden = matching.length <= shown;
-  const nothing = wanted ? "No rule has that in its name." : "There are no rules, so every request is admitted.";
+  const nothing = wanted ? t("No rule has that in its name.") : t("There are no rules, so every request is admitted.");
   say(byId("no-cards"), rules.length === 0 && nothing);
 
   cards = new Map(rules.map(({ name }) => [name, cards.get(name) ?? new Card(name)]));
@@ -107,5 +124,6 @@ export async function show(status) {
   const isSameOrder = elements.every((element, at) => element === list.children[at]);
   // Moving the cards would take the focus from under the keyboard.
   if (!isSameCards || !(isSameOrder || list.matches(":focus-within"))) list.replaceChildren(...elements);
-  await Promise.all([traffic.refresh(), ...rules.map((rule) => cards.get(rule.name)?.refresh(rule))]);
+  const range = rangeIn(parameters);
+  await Promise.all([traffic.refresh(undefined, range), ...rules.map((rule) => cards.get(rule.name)?.refresh(rule, status, range))]);
 }

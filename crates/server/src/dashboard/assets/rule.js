@@ -1,77 +1,101 @@
 // One rule: how it stands, and its own page.
 
+import { address, keptInAddress, keyLink } from "./address.js";
 import * as api from "./api.js";
 import { Chart } from "./chart.js";
-import { byId, card, code, fill, table, tile } from "./dom.js";
+import { byId, card, fill, numbers, table, tile } from "./dom.js";
 import { count, percent, rate } from "./format.js";
+import { t } from "./language.js";
+
+/** @import { Counts, KeyCount, KeyUse, Rule, Status } from "./types" */
 
 /** From this share of its limit on, a rule is shown in amber. */
-const NEAR = 0.8;
+export const NEAR = 0.8;
 
-/** @param {api.KeyUse | null} used */
+const rangeIn = keptInAddress(byId("rule-range", HTMLSelectElement), "range");
+
+/** @param {KeyUse | null} used */
 const shareOf = (used) => (used ? Math.max(used.pace, used.fill) : 0);
 
-/** The share of its limit that a rule's fullest bucket uses. @param {api.Rule} rule */
+/** The share of its limit that a rule's fullest bucket uses. @param {Rule} rule */
 export const share = (rule) => shareOf(rule.fullest);
 
-/** @param {api.Rule} rule */
+/** @param {Rule} rule */
 export const describe = ({ limit }) =>
-  [limit.text, limit.per && `per ${limit.per}`, limit.mode === "shadow" && "shadow"].filter(Boolean).join(" · ");
+  [limit.text, limit.per && t("per {names}", { names: limit.per }), limit.is_per_node && t("on each node"), limit.mode === "shadow" && t("shadow")]
+    .filter(Boolean)
+    .join(" · ");
 
-/** @param {api.Counts} counts */
+/**
+ * How to speak of the requests that do not fit a rule, which in shadow mode denies none.
+ * @param {Rule} rule
+ * @returns {{field: keyof Counts, heading: string, tone: string}}
+ */
+export const denial = ({ limit }) =>
+  limit.mode === "shadow" ? { field: "shadow_denied", heading: t("Would deny"), tone: "warning" } : { field: "denied", heading: t("Denied"), tone: "bad" };
+
+/** @param {Counts} counts */
 const requests = (counts) => counts.allowed + counts.denied + counts.shadow_denied + counts.denied_elsewhere;
 
 /**
  * A few words on how a rule stands, and their tone.
- * @param {api.Rule} rule
+ * @param {Rule} rule
+ * @param {Status} status
  * @returns {[string, string]}
  */
-export function standing(rule) {
+export function standing(rule, { breakers }) {
+  if (breakers.some((breaker) => breaker.rule === rule.name)) return [t("Breaker open"), denial(rule).tone];
   const { denied, shadow_denied } = rule.per_second;
-  const all = requests(rule.per_second);
-  if (denied > 0) return [`Denying ${percent(denied / all)}`, "bad"];
-  if (shadow_denied > 0) return [`Would deny ${percent(shadow_denied / all)}`, "warning"];
-  if (share(rule) > 0) return [`${percent(share(rule))} of limit`, share(rule) >= NEAR ? "warning" : "good"];
-  return all > 0 ? ["Admitting all", "good"] : ["Idle", "muted"];
+  const [all, used] = [requests(rule.per_second), { share: percent(share(rule)) }];
+  if (denied > 0) return [t("Denying {share}", { share: percent(denied / all) }), "bad"];
+  if (shadow_denied > 0) return [t("Would deny {share}", { share: percent(shadow_denied / all) }), "warning"];
+  if (share(rule) > 0) return [rule.limit.is_slow ? t("{share} of quota used", used) : t("{share} of limit", used), share(rule) >= NEAR ? "warning" : "good"];
+  return all > 0 ? [t("Admitting all"), "good"] : [t("Idle"), "muted"];
+}
+
+/** @param {Rule} rule */
+function tiles(rule) {
+  const [now, { field, heading, tone }] = [rule.per_second, denial(rule)];
+  const fullest = rule.limit.per ? rule.fullest && keyLink(rule.name, rule.fullest.key) : keyLink(rule.name, "(all)");
+  return [
+    tile(t("Requests"), rate(requests(now)), t("asking for {count} tokens a second", { count: count(now.tokens_demanded) })),
+    tile(t("Allowed"), rate(now.allowed), t("{rate} denied by other rules", { rate: rate(now.denied_elsewhere) })),
+    tile(heading, rate(now[field]), percent(now[field] / requests(now)), now[field] > 0 ? tone : ""),
+    tile(rule.limit.is_slow ? t("Quota used") : t("Use of the limit"), percent(share(rule)), fullest),
+  ];
 }
 
 /** @type {{name: string, chart: Chart} | undefined} */
 let current;
 
 /**
- * @param {api.Status} status
+ * @param {Status} status
  * @param {URLSearchParams} parameters
  */
 export async function show(status, parameters) {
   const name = parameters.get("rule") ?? "";
   const rule = status.rules.find((rule) => rule.name === name);
   fill(byId("rule-name"), name);
-  fill(byId("rule-limit"), rule ? describe(rule) : "There is no such rule now.");
-  for (const part of ["rule-tiles", "rule-chart", "rule-keys"]) byId(part).hidden = !rule;
+  fill(byId("rule-limit"), rule ? describe(rule) : t("There is no such rule now."));
+  byId("rule-figures").hidden = !rule;
+  byId("rule-denials", HTMLAnchorElement).href = address("denials", { rule: name });
   if (!rule) return;
 
-  const now = rule.per_second;
-  const denied = now.denied + now.shadow_denied;
-  fill(
-    byId("rule-tiles"),
-    tile("Requests", rate(requests(now)), `asking for ${count(now.tokens_demanded)} tokens a second`),
-    tile("Allowed", rate(now.allowed), `${rate(now.denied_elsewhere)} denied by other rules`),
-    tile(rule.limit.mode === "shadow" ? "Would be denied" : "Denied", rate(denied), percent(denied / requests(now)), denied > 0 ? "bad" : ""),
-    tile("Use of the limit", percent(share(rule)), rule.limit.per && rule.fullest ? rule.fullest.key : "by all requests"),
-  );
+  fill(byId("rule-tiles"), ...tiles(rule));
   if (current?.name !== name) {
-    current = { name, chart: new Chart(name, 300) };
+    current = { name, chart: new Chart(300) };
     byId("rule-chart").replaceChildren(current.chart.element);
+    fill(byId("rule-keys"));
   }
-  const [keys] = await Promise.all([api.keys(name), current.chart.refresh()]);
-  /** @param {api.KeyCount[]} counts */
+  const [keys] = await Promise.all([api.keys(name), current.chart.refresh(rule, rangeIn(parameters))]);
+  /** @param {KeyCount[]} counts */
   const counted = (counts) =>
-    table(["Key", "#Last minute"], counts.map(({ key, requests }) => [code(key), count(requests)]), "None in the last minute.");
-  const fullest = keys.fullest.map((used) => [code(used.key), percent(shareOf(used))]);
+    table([t("Key"), numbers(t("Last minute"))], counts.map(({ key, requests }) => [keyLink(name, key), count(requests)]), t("None in the last minute."));
+  const fullest = keys.fullest.map((used) => [keyLink(name, used.key), percent(shareOf(used))]);
   fill(
     byId("rule-keys"),
-    card("Busiest keys", counted(keys.busiest)),
-    card("Most denied", counted(keys.most_denied)),
-    card("Nearest the limit", table(["Key", "#Of its limit"], fullest, "No key is using its limit.")),
+    card(denial(rule).heading, counted(keys.most_denied)),
+    card(t("Busiest keys"), counted(keys.busiest)),
+    card(t("Nearest the limit"), table([t("Key"), numbers(t("Of its limit"))], fullest, t("No key is using its limit."))),
   );
 }

@@ -1,7 +1,7 @@
 //! What each rule makes of a request.
 
 use serde::{Deserialize, Serialize};
-use sluicegate::{Action, Item, Reason, RuleName};
+use sluicegate::{Action, Item, Reason, Report, RuleName};
 use sluicegate_core::Mode;
 
 use super::Call;
@@ -51,15 +51,27 @@ pub(super) fn explain(call: &Call<'_>) -> Result<Response, Failure> {
         call.context.record(&attributes, check.cost);
         decide(call.context, item)
     } else {
-        decide(call.context, item.action(Action::Peek))
+        look(call.context, item)
+    }
+}
+
+/// The decision obeys the emergency switch, and the rules' parts are what they would say without it.
+fn look(context: &Context, item: Item<'_>) -> Result<Response, Failure> {
+    let decision = submit(context, item.clone().action(Action::Peek))?.decision;
+    let rules = submit(context, item.ignoring_switch())?.rules().map(RuleResult::of).collect();
+    Ok(json(&Explanation { decision: DecisionBody { decision: &decision, ticket: None }, rules }))
+}
+
+fn submit(context: &Context, item: Item<'_>) -> Result<Report, Failure> {
+    let report = context.limiter.submit(&[item]).wait();
+    match report.decision.error() {
+        Some(cause) => Err(cause.into()),
+        None => Ok(report),
     }
 }
 
 fn decide(context: &Context, item: Item<'_>) -> Result<Response, Failure> {
-    let report = context.limiter.submit(&[item]).wait();
-    if let Some(cause) = report.decision.error() {
-        return Err(cause.into());
-    }
+    let report = submit(context, item)?;
     let rules = report.rules().map(RuleResult::of).collect();
     let (decision, ticket) = with_ticket(report.decision).wait();
     let decision = DecisionBody { decision: &decision, ticket: ticket.as_deref() };

@@ -88,6 +88,7 @@ static OPERATIONS: &[Operation] = &[
     on("GET", "/v1/rules", &[Read, Role::Rules], rules::get),
     on("PUT", "/v1/rules", &[Role::Rules], rules::put).with_body_of(Rules::TEXT_BYTES_MAX),
     on("GET", "/v1/rules/history", &[Read, Role::Rules], rules::history),
+    on("GET", "/v1/rules/diff", &[Read, Role::Rules], rules::diff),
     on("POST", "/v1/rules/rollback", &[Role::Rules], rules::rollback),
     on("POST", "/v1/rules/undo", &[Role::Rules], rules::undo),
     on("POST", "/v1/rules/hand-over", &[Role::Rules], rules::hand_over),

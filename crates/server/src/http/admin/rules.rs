@@ -94,6 +94,18 @@ pub(super) fn history(call: &Call<'_>) -> Result<Response, Failure> {
     Ok(json(&json!({ "versions": readable(call, set.as_deref())?.history() })))
 }
 
+pub(super) fn diff(call: &Call<'_>) -> Result<Response, Failure> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Query {
+        set: Option<String>,
+        from: u64,
+        to: u64,
+    }
+    let Query { set, from, to } = call.query()?;
+    answer(readable(call, set.as_deref())?.diff(from, to).map(|diff| json!({ "diff": diff })))
+}
+
 pub(super) fn rollback(call: &Call<'_>) -> Result<Response, Failure> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]

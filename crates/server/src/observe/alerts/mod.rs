@@ -25,7 +25,7 @@ const QUIET_BELOW: f64 = 0.9;
 const RELAPSE_WITHIN: Micros = Micros::from_secs(600);
 /// The most times that relapses double the quiet that is needed.
 const DOUBLINGS_MAX: u32 = 6;
-/// Someone who has just mended a file should not have to wait for `resolve-after`.
+/// Someone who has just mended a file or a server should not have to wait for `resolve-after`.
 const MENDED_QUIET: Micros = Micros::from_secs(2);
 /// The resolved alerts that are kept for the dashboard.
 const RESOLVED_MAX: usize = 50;
@@ -40,7 +40,10 @@ pub(super) struct Alert {
     key: Option<String>,
     /// The latest reading at or above the threshold.
     value: f64,
+    /// The highest.
+    peak: f64,
     threshold: f64,
+    /// In words: the latest reading, or once it is resolved, the highest.
     pub(super) message: String,
     since: jiff::Timestamp,
     until: Option<jiff::Timestamp>,
@@ -63,6 +66,7 @@ impl Alert {
         let UsageNotice { rule, attributes, period, percent, used, limit, .. } = notice;
         let values = attributes.values().map(String::as_str).collect::<Vec<_>>();
         let key = if values.is_empty() { "(all)".into() } else { values.join(", ") };
+        let value = used as f64 / limit.max(1) as f64;
         Self {
             alert: Kind::Usage,
             status: Status::Notice,
@@ -72,7 +76,8 @@ impl Alert {
             ),
             rule: Some(rule),
             key: Some(key),
-            value: used as f64 / limit.max(1) as f64,
+            value,
+            peak: value,
             threshold: percent / 100.0,
             since: now.into(),
             until: None,
@@ -90,22 +95,27 @@ pub(super) enum Status {
     Notice,
 }
 
-/// What is known of one kind of alert under one rule.
+/// What is known of one kind of alert under one rule, and for `key-use` of one key.
 #[derive(Default)]
 struct AlertState {
     /// Since when every reading has been at the threshold.
     over_since: Option<Timestamp>,
     /// When a reading was last not quiet.
     loud_at: Timestamp,
+    /// The highest of the readings that led to it or came while it fired, and its message.
+    peak: Option<(f64, String)>,
     firing: Option<Alert>,
     resolved_at: Option<Timestamp>,
     relapses: u32,
 }
 
-/// All alerts. There is at most one of each kind for each rule, however many keys are at fault.
+/// An alert's kind, rule and key.
+type AlertId = (Kind, Option<String>, Option<String>);
+
+/// All alerts. There is at most one of each kind for each rule, but each of a rule's fullest keys has its own.
 pub(super) struct Alerts {
     settings: AlertSettings,
-    states: BTreeMap<(Kind, Option<String>), AlertState>,
+    states: BTreeMap<AlertId, AlertState>,
     /// The newest first.
     resolved: VecDeque<Alert>,
 }
@@ -131,7 +141,8 @@ impl Alerts {
             if let Some(threshold) = self.settings.threshold(reading.kind)
                 && reading.value >= threshold * QUIET_BELOW
             {
-                let id = (reading.kind, reading.rule.clone());
+                let key = reading.key.clone().filter(|_| reading.kind == Kind::KeyUse);
+                let id = (reading.kind, reading.rule.clone(), key);
                 self.states.entry(id.clone()).or_default().loud_at = now;
                 loud.insert(id, (reading, threshold));
             }
@@ -147,6 +158,9 @@ impl Alerts {
                 Some((reading, threshold)) => state.raise(reading, threshold, &self.settings, now),
                 None => state.resolve(id.0, &self.settings, now),
             });
+            if state.firing.is_none() && state.over_since.is_none() {
+                state.peak = None;
+            }
             state.firing.is_some() || state.over_since.is_some() || state.resolved_at.is_some()
         });
         for alert in changes.iter().filter(|alert| alert.status == Status::Resolved) {
@@ -166,8 +180,12 @@ impl AlertState {
         settings: &AlertSettings,
         now: Timestamp,
     ) -> Option<Alert> {
+        let higher = self.peak.take().filter(|(peak, _)| *peak > value);
+        let peak = self.peak.insert(higher.unwrap_or_else(|| (value, message.clone()))).0;
         let is_news = match &self.firing {
-            Some(firing) => kind == Kind::Emergency && firing.message != message,
+            Some(firing) => {
+                matches!(kind, Kind::Emergency | Kind::NodeLost) && firing.message != message
+            }
             None if kind.is_delayed()
                 && now.since(self.over_since?) < settings.fire_after.into() =>
             {
@@ -185,6 +203,7 @@ impl AlertState {
             rule,
             key,
             value,
+            peak,
             threshold,
             message,
             since: self.firing.as_ref().map_or(now.into(), |firing| firing.since),
@@ -198,13 +217,14 @@ impl AlertState {
     fn resolve(&mut self, kind: Kind, settings: &AlertSettings, now: Timestamp) -> Option<Alert> {
         let quiet = match kind {
             Kind::Emergency => Micros::ZERO,
-            Kind::RulesRejected | Kind::CredentialsRejected => MENDED_QUIET,
+            Kind::RulesRejected | Kind::CredentialsRejected | Kind::NodeLost => MENDED_QUIET,
             _ => settings.resolve_after.into(),
         };
         let quiet = Micros(quiet.0.saturating_mul(1 << self.relapses.min(DOUBLINGS_MAX)));
         let alert =
             self.firing.take_if(|_| now > self.loud_at && now.since(self.loud_at) >= quiet)?;
         self.resolved_at = Some(now);
-        Some(Alert { status: Status::Resolved, until: Some(now.into()), ..alert })
+        let (_, message) = self.peak.take()?;
+        Some(Alert { status: Status::Resolved, message, until: Some(now.into()), ..alert })
     }
 }

@@ -1,6 +1,8 @@
 //! What the metrics say about each thing that an alert watches.
 
-use sluicegate::metrics::{Latencies, RuleSnapshot, Snapshot};
+use sluicegate::metrics::{
+    KeyUse, Latencies, NodeSnapshot, NodeState, Restricted, Role, RuleSnapshot, Snapshot, Tripped,
+};
 use sluicegate::store::StoreStatus;
 use sluicegate::{Emergency, Micros};
 use sluicegate_core::Mode;
@@ -11,6 +13,8 @@ use crate::observe::window::Window;
 
 /// Fewer denials or slow calls than this in the window are too few to speak of a share.
 const CASES_MIN: f64 = 5.0;
+/// The most lost nodes that an alert names.
+const NAMED_MAX: usize = 5;
 
 /// One watched thing, as it is now.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,9 +36,11 @@ impl Reading {
 /// Everything that is not at zero.
 pub(crate) fn read(snapshot: &Snapshot, window: &Window, history: &History) -> Vec<Reading> {
     let mut readings = states(snapshot, window);
+    readings.extend(breakers(&snapshot.restrictions.breakers));
     readings.extend(latencies(snapshot, window));
     for rule in &snapshot.rules {
-        let of_rule = [denied(rule, history), used(rule)].into_iter().flatten();
+        let uses = rule.fullest_keys.iter().map(|key| used(rule, key));
+        let of_rule = denied(rule, history).into_iter().chain(uses);
         readings.extend(of_rule.map(|it| Reading { rule: Some(rule.name.clone()), ..it }));
     }
     readings
@@ -48,7 +54,7 @@ pub(crate) fn credentials(faults: &[String]) -> Option<Reading> {
 }
 
 fn states(
-    Snapshot { live, memory, store, breakers, .. }: &Snapshot,
+    Snapshot { live, memory, store, silent_nodes, .. }: &Snapshot,
     window: &Window,
 ) -> Vec<Reading> {
     let emergency = match live.emergency {
@@ -62,6 +68,24 @@ fn states(
     let states = [
         (Kind::Emergency, emergency.map(|mode| format!("The emergency switch is at {mode}"))),
         (Kind::Degraded, store.as_ref().and_then(|store| degraded(store, window))),
+        (
+            Kind::StoreFull,
+            store
+                .as_ref()
+                .filter(|store| store.full)
+                .map(|store| format!("The store {} has no room for new buckets", store.address)),
+        ),
+        (
+            Kind::StoreDataLost,
+            store.as_ref().filter(|_| window.has_lost_data()).map(|store| {
+                let how = store.last_loss.as_deref().unwrap_or_default();
+                format!(
+                    "The store {} has lost data, so some limits start afresh: {how}",
+                    store.address
+                )
+            }),
+        ),
+        (Kind::NodeLost, lost(silent_nodes)),
         match &live.error {
             Some(cause) if live.source_unreachable => (
                 Kind::RulesSource,
@@ -93,16 +117,40 @@ fn states(
             }),
         ),
     ];
-    let states = states.into_iter().filter_map(|(kind, is)| Some(Reading::new(kind, 1.0, is?)));
-    let breakers = breakers.iter().filter_map(|breaker| {
-        let (rule, (key, _)) = (breaker.rule, breaker.tripped.first()?);
-        let more = breaker.tripped.len() - 1;
-        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-        let message = format!("The breaker of rule \"{rule}\" is open for \"{key}\"{more}");
+    states.into_iter().filter_map(|(kind, is)| Some(Reading::new(kind, 1.0, is?))).collect()
+}
+
+/// An application may well exit without closing its limiter, so only servers count.
+fn lost(nodes: &[NodeSnapshot]) -> Option<String> {
+    let lost =
+        nodes.iter().filter(|node| node.state == NodeState::Lost && node.role != Role::Client);
+    let name = |node: &NodeSnapshot| match &node.address {
+        Some(address) => format!("{} ({address})", node.name),
+        None => node.name.clone(),
+    };
+    let names: Vec<_> = lost.clone().take(NAMED_MAX).map(name).collect();
+    let more = and_more(lost.count() - names.len());
+    (!names.is_empty())
+        .then(|| format!("Gone from the store without a clean stop: {}{more}", names.join(", ")))
+}
+
+/// One reading for each rule that has any of these.
+fn breakers(tripped: &[Restricted<Tripped>]) -> Vec<Reading> {
+    let mut by_rule: Vec<_> = tripped.iter().collect();
+    by_rule.sort_by_key(|breaker| (&breaker.rule, &breaker.key));
+    let reading = |breakers: &[&Restricted<Tripped>]| {
+        let (Restricted { node, rule, key, .. }, more) =
+            (breakers[0], and_more(breakers.len() - 1));
+        let message =
+            format!("The breaker of rule \"{rule}\" is open for \"{key}\" on {node}{more}");
         let reading = Reading::new(Kind::BreakerOpen, 1.0, message);
-        Some(Reading { rule: Some(rule.to_string()), key: Some(key.clone()), ..reading })
-    });
-    states.chain(breakers).collect()
+        Reading { rule: Some(rule.clone()), key: Some(key.clone()), ..reading }
+    };
+    by_rule.chunk_by(|a, b| a.rule == b.rule).map(reading).collect()
+}
+
+fn and_more(count: usize) -> String {
+    if count > 0 { format!(" and {count} more") } else { String::new() }
 }
 
 /// A store can fail some checks and still answer heartbeats, as when one of its shards is lost.
@@ -150,18 +198,17 @@ fn denied(rule: &RuleSnapshot, history: &History) -> Option<Reading> {
     })
 }
 
-fn used(rule: &RuleSnapshot) -> Option<Reading> {
-    let (name, fullest) = (&rule.name, rule.fullest.as_ref()?);
-    let (key, share) = (&fullest.key, fullest.share().into());
+fn used(rule: &RuleSnapshot, used: &KeyUse) -> Reading {
+    let (name, key, share) = (&rule.name, &used.key, used.share().into());
     let shadow = if rule.limit.mode == Mode::Shadow { " (shadow)" } else { "" };
     let at = format!("rule \"{name}\"{shadow}");
-    Some(if rule.limit.is_per_key() {
+    if rule.limit.is_per_key() {
         let message = format!("Key \"{key}\" is at {} of its limit under {at}", percent(share));
         Reading { key: Some(key.clone()), ..Reading::new(Kind::KeyUse, share, message) }
     } else {
         let message = format!("Demand is at {} of the limit of {at}", percent(share));
         Reading::new(Kind::RuleUse, share, message)
-    })
+    }
 }
 
 fn percent(share: f64) -> String {

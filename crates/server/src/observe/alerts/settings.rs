@@ -12,10 +12,13 @@ use crate::error::Error;
 pub(crate) enum Kind {
     Emergency,
     Degraded,
+    StoreFull,
+    StoreDataLost,
     RulesRejected,
     CredentialsRejected,
     DataDir,
     MemoryFull,
+    NodeLost,
     RulesMismatch,
     RulesSource,
     BreakerOpen,
@@ -29,13 +32,16 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 14] = [
+    pub(crate) const ALL: [Self; 17] = [
         Self::Emergency,
         Self::Degraded,
+        Self::StoreFull,
+        Self::StoreDataLost,
         Self::RulesRejected,
         Self::CredentialsRejected,
         Self::DataDir,
         Self::MemoryFull,
+        Self::NodeLost,
         Self::RulesMismatch,
         Self::RulesSource,
         Self::BreakerOpen,
@@ -50,10 +56,13 @@ impl Kind {
         match self {
             Self::Emergency => "emergency",
             Self::Degraded => "degraded",
+            Self::StoreFull => "store-full",
+            Self::StoreDataLost => "store-data-lost",
             Self::RulesRejected => "rules-rejected",
             Self::CredentialsRejected => "credentials-rejected",
             Self::DataDir => "data-dir",
             Self::MemoryFull => "memory-full",
+            Self::NodeLost => "node-lost",
             Self::RulesMismatch => "rules-mismatch",
             Self::RulesSource => "rules-source",
             Self::BreakerOpen => "breaker-open",
@@ -95,7 +104,13 @@ impl Kind {
     pub(crate) fn is_fleet_wide(self) -> bool {
         matches!(
             self,
-            Self::Emergency | Self::RulesMismatch | Self::Denied | Self::RuleUse | Self::KeyUse
+            Self::Emergency
+                | Self::NodeLost
+                | Self::BreakerOpen
+                | Self::RulesMismatch
+                | Self::Denied
+                | Self::RuleUse
+                | Self::KeyUse
         )
     }
 }

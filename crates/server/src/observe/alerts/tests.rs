@@ -116,3 +116,25 @@ fn an_odd_decision_without_a_store_that_seems_well_is_one_alert() {
     }
     assert_eq!(changes, [(20, Kind::Degraded, Firing), (224, Kind::Degraded, Resolved)]);
 }
+
+#[test]
+fn each_key_has_an_incident_of_its_own_with_its_start_and_peak() {
+    let mut alerts = Alerts::new(AlertSettings::default());
+    let at = |second| Timestamp::EPOCH + Micros::from_secs(second);
+    for second in 0..100 {
+        let uses = match second {
+            10..20 => [3.0, 0.0],
+            20..25 => [0.91, 1.5],
+            25..40 => [0.0, 1.2],
+            _ => [0.0, 0.0],
+        };
+        let reading = |(key, value): (&str, f64)| Reading {
+            key: Some(key.into()),
+            ..Reading::new(Kind::KeyUse, value, format!("{key} at {value}"))
+        };
+        alerts.update(["a", "b"].into_iter().zip(uses).map(reading).collect(), at(second));
+    }
+    let told = |alert: &Alert| (alert.message.clone(), alert.peak, alert.since);
+    let expected = [("b at 1.5".into(), 1.5, at(25).into()), ("a at 3".into(), 3.0, at(15).into())];
+    assert_eq!(alerts.resolved().iter().map(told).collect::<Vec<_>>(), expected);
+}

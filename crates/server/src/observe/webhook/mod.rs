@@ -140,16 +140,25 @@ impl Sender {
         Ok(Self { webhook, mark, store_mark, turns, client, queue, notices, queued, deliveries })
     }
 
+    /// Whether this server is the one to send the alerts that all see.
+    pub(super) fn is_first(&self, membership: &Membership) -> bool {
+        ahead(membership, TOPIC, self.mark) == 0
+    }
+
     /// Queues alerts. Of the servers that have this webhook, only the first sends those that all see,
     /// and they take [`turns`] at those about the store.
     pub(super) fn offer(&self, alerts: Vec<Alert>, membership: &Membership) {
-        let is_first = ahead(membership, TOPIC, self.mark) == 0;
+        let is_first = self.is_first(membership);
         for alert in alerts {
             let alert = match self.store_mark {
                 Some(mark)
                     if matches!(
                         alert.alert,
-                        Kind::Degraded | Kind::StoreLatency | Kind::RulesSource
+                        Kind::Degraded
+                            | Kind::StoreFull
+                            | Kind::StoreDataLost
+                            | Kind::StoreLatency
+                            | Kind::RulesSource
                     ) =>
                 {
                     let ahead = ahead(membership, STORE_TOPIC, mark);

@@ -1,13 +1,13 @@
 //! The metrics of whole limiters, on a manual clock and with the ticks made by hand.
 
+mod fleet;
+
 use std::time::Duration;
 
-use super::peers::FOREIGN_RULES_MAX;
 use super::report::{Report, TOPIC};
 use super::*;
 use crate::internal::Internal;
 use crate::{Limiter, ManualClock, Reason, Rules, Timestamp};
-use sluicegate_core::membership::NodeReport;
 
 struct Node {
     limiter: Limiter,
@@ -44,9 +44,11 @@ impl Node {
     }
 
     fn hear(&self, other: &Self) {
-        let post =
-            NodeReport::from([(TOPIC.to_owned(), serde_json::to_value(other.report()).unwrap())]);
-        self.limiter.board().receive(other.limiter.board().node(), post, self.clock.now());
+        for (node, report) in other.limiter.board().excerpt(&[TOPIC, following::TOPIC]) {
+            if node == other.limiter.board().node() {
+                self.limiter.board().receive(node, report, self.clock.now());
+            }
+        }
     }
 
     fn rule(&self, name: &str) -> RuleSnapshot {
@@ -57,17 +59,6 @@ impl Node {
         self.rule(name)
             .fullest
             .map(|used| (used.key.clone(), (used.share() * 100.0).round() as u32))
-    }
-}
-
-/// Lets a second pass in which every node hears every other.
-fn gossip(nodes: &[&Node]) {
-    for _ in 0..2 {
-        nodes.iter().for_each(|node| node.pass_second());
-        for (at, node) in nodes.iter().enumerate() {
-            let others = nodes.iter().enumerate().filter(|&(position, _)| position != at);
-            others.for_each(|(_, other)| node.hear(other));
-        }
     }
 }
 
@@ -170,100 +161,19 @@ fn use_is_the_pace_of_a_quick_bucket_and_the_fill_of_a_slow_one() {
     assert_eq!((node.used("quick"), node.rule("quick").per_second.allowed), (None, 0.0));
 }
 
-const USER: &str = "{name: user, per: [user], limit: 100/s}";
-
 #[test]
-fn each_client_is_counted_once_whichever_servers_there_are() {
-    let servers = [(); 3].map(|()| Node::with_role(USER, Role::TokenServer));
-    let clients = [(); 8].map(|()| Node::with_role(USER, Role::Sidecar));
-    let counted = |server: &Node| server.rule("user").clients.unwrap().allowed;
-    let mut nodes: Vec<_> = clients.iter().chain(&servers).collect();
-    gossip(&nodes);
-
-    clients.iter().for_each(|client| client.send("a", 10));
-    servers[0].send("a", 5);
-    gossip(&nodes);
-    assert_eq!(servers.iter().map(counted).sum::<u64>(), 80);
-    assert_eq!(clients[0].rule("user").clients, None);
-    for node in &nodes {
-        let top = node.limiter.metrics().top_keys("user").unwrap();
-        assert_eq!(listed(&top.busiest), [("a", 85)]);
+fn long_keys_that_differ_only_in_the_middle_stay_apart() {
+    let node = Node::new("{name: user, per: [user], limit: 10/s}");
+    let long = |middle| format!("{0}{middle}{0}", "k".repeat(60));
+    for _ in 0..10 {
+        node.send(&long('a'), 6);
+        node.send(&long('b'), 6);
+        node.pass_second();
     }
-
-    // A server and a client leave.
-    nodes.pop();
-    nodes.remove(0);
-    gossip(&nodes);
-    assert_eq!(servers[0].limiter.metrics().snapshot().nodes.len(), 9);
-    clients[1..].iter().for_each(|client| client.send("a", 10));
-    gossip(&nodes);
-    assert_eq!(servers.iter().map(counted).sum::<u64>(), 150);
-    let decided = |server: &Node| server.limiter.metrics().snapshot().clients.unwrap().allowed();
-    assert_eq!(servers.iter().map(decided).sum::<u64>(), 150);
-}
-
-#[test]
-fn a_client_that_was_cut_off_is_caught_up_with_but_one_older_than_the_server_is_not() {
-    let (server, client) =
-        (Node::with_role("", Role::TokenServer), Node::with_role(USER, Role::Sidecar));
-    client.send("a", 50);
-    (0..10).for_each(|_| client.pass_second());
-    gossip(&[&server, &client]);
-    assert_eq!(server.rule("user").clients.unwrap().allowed, 0);
-
-    for _ in 0..5 {
-        client.send("a", 7);
-        client.pass_second();
-        server.pass_second();
-    }
-    gossip(&[&server, &client]);
-    assert_eq!(server.rule("user").clients.unwrap().allowed, 35);
-    assert_eq!(server.rule("user").limit.per_second, Some(100.0));
-}
-
-#[test]
-fn a_rule_that_every_node_has_removed_is_no_longer_listed() {
-    let server = Node::with_role("{name: shared, limit: 9/s}", Role::TokenServer);
-    let client =
-        Node::with_role("{name: shared, limit: 9/s}, {name: own, limit: 9/s}", Role::TokenServer);
-    let listed = || server.limiter.metrics().snapshot().rules.into_iter().map(|rule| rule.name);
-    client.send("ann", 1);
-    gossip(&[&server, &client]);
-    assert_eq!(listed().collect::<Vec<_>>(), ["shared", "own"]);
-    [&server, &client].iter().for_each(|node| node.limiter.set_rules(Rules::default()));
-    gossip(&[&server, &client]);
-    assert_eq!(listed().count(), 0);
-}
-
-#[test]
-fn a_departed_servers_rules_are_no_longer_listed() {
-    let [new, old] =
-        ["", "{name: old, limit: 9/s}"].map(|rules| Node::with_role(rules, Role::TokenServer));
-    old.send("ann", 1);
-    gossip(&[&new, &old]);
-    assert_eq!(new.rule("old").name, "old");
-    gossip(&[&new]);
-    assert!(new.limiter.metrics().snapshot().rules.is_empty());
-}
-
-#[test]
-fn reports_stay_small_and_rules_take_turns() {
-    let rule = |number| format!("{{name: r{number}, per: [user], limit: 100/h}}");
-    let rules: Vec<_> = (0..FOREIGN_RULES_MAX + 50).map(rule).collect();
-    let client = Node::with_role(&rules.join(","), Role::Sidecar);
-    let server = Node::with_role("", Role::TokenServer);
-    client.send("a", 2);
-    // Keys this long make the turns outlast the minute for which keys are remembered.
-    (0..5).for_each(|user| client.send(&format!("{user:90}"), 1));
-    for _ in 0..90 {
-        client.pass_second();
-        assert!(serde_json::to_vec(&client.report()).unwrap().len() <= 8 * 1024);
-        server.hear(&client);
-        server.pass_second();
-    }
-    let rules = server.limiter.metrics().snapshot().rules;
-    assert_eq!(rules.len(), FOREIGN_RULES_MAX);
-    assert!(rules.iter().all(|rule| rule.clients.unwrap().allowed == 7));
+    let top = node.limiter.metrics().top_keys("user").unwrap();
+    assert_eq!(top.busiest.iter().map(|count| count.requests).collect::<Vec<_>>(), [60, 60]);
+    assert!(top.busiest.iter().all(|count| keys::printable(&count.key) == count.key));
+    assert!(node.used("user").unwrap().1 < 70);
 }
 
 #[cfg(feature = "prometheus")]
