@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use sluicegate::http::traceparent;
 use sluicegate::{Attribute, Decision, Pending};
 
 use crate::fork::PerProcess;
@@ -18,6 +19,8 @@ pub struct Request<'a> {
     pub cost: u64,
     /// The caller's name for it, by which a repeat is not charged and its cost is [settled](Limiter::settle).
     pub id: Option<&'a [u8]>,
+    /// The trace to name in the denial log. Without one, the `traceparent` header in `http` counts.
+    pub trace_id: Option<&'a str>,
     /// An HTTP request to read more attributes from. Those in `attributes` outrank them.
     pub http: Option<HttpHead<'a>>,
 }
@@ -26,7 +29,7 @@ impl<'a> Request<'a> {
     /// A request of cost 1.
     #[inline]
     pub fn new(attributes: &'a [Attribute<'a>]) -> Self {
-        Self { attributes, cost: 1, id: None, http: None }
+        Self { attributes, cost: 1, id: None, trace_id: None, http: None }
     }
 }
 
@@ -149,7 +152,11 @@ fn decide(
     attributes: &[Attribute<'_>],
     request: &Request<'_>,
 ) -> Pending<Decision> {
-    engine.ask(
-        sluicegate::Request::new(attributes).cost(request.cost).id(request.id.unwrap_or_default()),
-    )
+    let trace = match (request.trace_id, &request.http) {
+        (Some(trace), _) => trace.as_bytes(),
+        (None, Some(head)) => traceparent(head.headers),
+        (None, None) => &[],
+    };
+    let asked = sluicegate::Request::new(attributes).cost(request.cost).trace_id(trace);
+    engine.ask(asked.id(request.id.unwrap_or_default()))
 }

@@ -101,6 +101,7 @@ fn check(limiter: &Limiter, mut call: Reader<'_>) -> Pending<Result<Answer, Erro
     let has_more = call.flag();
     if has_more {
         (request.cost, request.id) = (call.long(), call.nullable());
+        request.trace_id = call.nullable().and_then(|trace| str::from_utf8(trace).ok());
         let has_head = call.flag();
         if has_head {
             let (method, target) = (call.bytes(), call.bytes());

@@ -1,5 +1,6 @@
 //! HTTP requests and replies.
 
+use sluicegate::denials::Query;
 use sluicegate_bindings::{Attribute, HttpHead, HttpReply, Limiter, Request, wait};
 
 const RULES: &str = "
@@ -50,4 +51,14 @@ fn a_header_with_two_values_is_a_400() {
     let reply = get(&crate::limiter(RULES), "::1", &headers, &[]);
     assert_eq!(reply.status, 400);
     assert!(reply.body.contains("X-Merchant"), "{}", reply.body);
+}
+
+#[test]
+fn a_denial_is_logged_with_the_requests_trace() {
+    const TRACE: &str = "0123456789abcdef0123456789abcdef";
+    let (limiter, parent) = (crate::limiter(RULES), format!("00-{TRACE}-0123456789abcdef-01"));
+    let status = || get(&limiter, "::1", &[("Traceparent", &parent)], &[]).status;
+    assert_eq!([status(), status()], [200, 429]);
+    let found = limiter.engine().unwrap().denials().search(&Query::default().trace_id(TRACE));
+    assert_eq!(found.len(), 1);
 }

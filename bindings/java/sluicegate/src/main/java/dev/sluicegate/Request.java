@@ -11,6 +11,7 @@ public final class Request {
   private int count;
   private long cost = 1;
   private String id;
+  private String traceId;
   private HttpHead head;
 
   private Request(String[] attributes) {
@@ -79,6 +80,12 @@ public final class Request {
     return this;
   }
 
+  /** Gives a trace's id, or a {@code traceparent} header, for the denial log. */
+  public Request traceId(String traceId) {
+    this.traceId = traceId;
+    return this;
+  }
+
   /**
    * Adds {@code method}, {@code path}, {@code host}, {@code ip} and the attributes that the rules
    * file reads from an HTTP request. The request's own attributes outrank them.
@@ -90,7 +97,7 @@ public final class Request {
 
   Frame frame(int call) {
     Frame frame = Frame.of(call).putPairs(attributes, count).putFlag(true);
-    frame.putLong(cost).putText(id).putFlag(head != null);
+    frame.putLong(cost).putText(id).putText(traceId).putFlag(head != null);
     return head != null ? head.write(frame) : frame;
   }
 }
