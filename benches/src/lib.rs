@@ -1,6 +1,7 @@
 //! What the benchmark suites share: timing and the table that they print.
 
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 /// How often each contender runs. The runs take turns, so that a noisy moment hits all alike.
@@ -10,6 +11,16 @@ pub const ROUNDS: usize = 5;
 pub fn median(mut figures: Vec<f64>) -> f64 {
     figures.sort_by(f64::total_cmp);
     figures[figures.len() / 2]
+}
+
+/// The spread of each median that has been taken since the last row was printed.
+static SPREADS: Mutex<Vec<f64>> = Mutex::new(Vec::new());
+
+/// Half the range of the middle half of some figures, as a share of their median.
+fn spread(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    let quartile = |nth: usize| figures[(figures.len() - 1) * nth / 4];
+    (quartile(3) - quartile(1)) / 2.0 / quartile(2)
 }
 
 /// The median figure of each contender over [`ROUNDS`] turns.
@@ -35,6 +46,7 @@ fn medians<const N: usize>(
             figures.push(contender());
         }
     }
+    SPREADS.lock().unwrap().extend(figures.iter().map(|figures| spread(figures.clone())));
     figures.map(median)
 }
 
@@ -52,13 +64,14 @@ pub fn nanos_per_call(time: Duration, mut step: impl FnMut(usize)) -> f64 {
 
 /// Prints the title and head of a Markdown table.
 pub fn table(title: &str, columns: &[&str]) {
-    println!("\n### {title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+    println!("\n### {title}\n\n| {} | Spread |\n|{}", columns.join(" | "), "---|".repeat(columns.len() + 1));
 }
 
-/// Prints one row of it.
+/// Prints one row of it, and the spread of each median that was taken for it, in their order.
 pub fn row(cells: &[&dyn std::fmt::Display]) {
     let cells: Vec<_> = cells.iter().map(ToString::to_string).collect();
-    println!("| {} |", cells.join(" | "));
+    let spreads: Vec<_> = SPREADS.lock().unwrap().drain(..).map(|it| format!("±{:.0}%", it * 100.0)).collect();
+    println!("| {} | {} |", cells.join(" | "), spreads.join(" "));
 }
 
 /// The `sluicegate` command, which is built beside the suites.

@@ -20,7 +20,7 @@ impl Keys {
     const LENGTH: usize = 1 << 20;
 
     fn new(count: usize) -> Self {
-        let length = if count > 100_000 { Self::LENGTH } else { 1 << 14 };
+        let length = if count > 100_000 { Self::LENGTH } else { 1 << 15 };
         let mut numbers: Vec<_> = (0..length).map(|number| number % count).collect();
         fastrand::Rng::with_seed(1).shuffle(&mut numbers);
         Self::of(numbers.into_iter().map(key))
@@ -91,7 +91,7 @@ fn one_rule() {
         "Against foldhash",
     ];
     table("One keyed token bucket, ns a check", &columns);
-    for count in [1, 10_000, 1_000_000] {
+    for count in [1, 20_000, 1_000_000] {
         let keys = Keys::new(count);
         let handle = limiter(&format!("{{name: merchant, per: [merchant], {ROOMY}}}"))
             .rule("merchant")
@@ -119,19 +119,40 @@ fn one_rule() {
     }
 }
 
+fn batch() {
+    const BATCH: usize = 256;
+    table("Batches of 256 keys, ns a check", &["Keys", "sluicegate", "governor, foldhash", "Against foldhash"]);
+    for count in [1, 20_000, 1_000_000] {
+        let (keys, tuned) = (Keys::new(count), tuned_governor());
+        let handle = limiter(&format!("{{name: merchant, per: [merchant], {ROOMY}}}")).rule("merchant").unwrap();
+        keys.warm(|key| handle.check(key).is_allowed());
+        keys.warm(|key| tuned.check_key(key).is_ok());
+        let time = |admitted: &dyn Fn(&[String]) -> usize| {
+            let (started, mut batches) = (std::time::Instant::now(), keys.0.chunks(BATCH).cycle().enumerate());
+            let done = batches.find(|(_, batch)| black_box(admitted(batch)) == 0 || started.elapsed() >= SHORT_TURN);
+            started.elapsed().as_nanos() as f64 / ((done.expect("it cycles").0 + 1) * BATCH) as f64
+        };
+        let [ours, tuned] = in_short_turns([
+            &mut || time(&|batch| handle.check_many(batch).iter().filter(|it| it.is_allowed()).count()),
+            &mut || time(&|batch| batch.iter().filter(|key| tuned.check_key(key).is_ok()).count()),
+        ]);
+        row(&[&count, &nanos(ours), &nanos(tuned), &times(tuned / ours)]);
+    }
+}
+
 fn three_rules() {
     table(
         "Full matching, three rules apply, ns a check",
-        &["Keys", "sluicegate", "Three governor checks", "Ratio"],
+        &["Keys", "sluicegate", "Three checks on governor, foldhash", "Against foldhash"],
     );
-    for count in [1, 10_000, 1_000_000] {
+    for count in [1, 20_000, 1_000_000] {
         let (keys, api) = (Keys::new(count), "preorder".to_owned());
         let limiter = limiter(&format!(
             "{{name: api, match: {{api: preorder}}, per: [api], {ROOMY}}},
              {{name: merchant, match: {{api: preorder}}, per: [merchant], {ROOMY}}},
              {{name: user, match: {{user: '*'}}, per: [user], {ROOMY}}}"
         ));
-        let governors = [(); 3].map(|()| default_governor());
+        let governors = [(); 3].map(|()| tuned_governor());
         let ours = |key: &String| {
             limiter.check(&[("api", api.as_str()), ("merchant", key), ("user", key)]).is_allowed()
         };
@@ -166,6 +187,7 @@ fn main() {
     }
     sluicegate_bench::run_parts(&[
         ("one-rule", one_rule),
+        ("batch", batch),
         ("three-rules", three_rules),
         ("memory", memory::table_of_sizes),
         ("algorithms", shapes::algorithms),
