@@ -134,11 +134,12 @@ impl Dispatcher {
             return;
         };
         let asked = batch.sent;
+        let is_late = now.steady.since(asked) > self.fleet.settings.timeout;
         match &answer {
-            Ok(_) => self.note_answer(id, &shards, attentive),
+            Ok(_) => self.note_answer(id, &shards, is_late, attentive),
             Err(failure @ Failure { kind: FailureKind::Forbidden | FailureKind::Full, .. }) => {
                 self.note_failure(id, &[], failure, attentive);
-                self.note_answer(id, &shards, attentive);
+                self.note_answer(id, &shards, is_late, attentive);
             }
             Err(failure) => self.note_failure(id, &shards, failure, attentive),
         }
@@ -166,13 +167,16 @@ impl Dispatcher {
     }
 
     /// An answer shows that the batches behind this one are waiting their turn.
-    fn note_answer(&mut self, id: BatchId, shards: &[Shard], now: Timestamp) {
+    fn note_answer(&mut self, id: BatchId, shards: &[Shard], is_late: bool, now: Timestamp) {
         for (_, batch) in self.in_flight.range_mut(id..) {
             batch
                 .legs
                 .iter_mut()
                 .filter(|leg| shards.contains(&leg.shard))
                 .for_each(|leg| leg.heard = now);
+        }
+        if is_late {
+            return shards.iter().for_each(|&shard| self.health.answered_late(shard, now));
         }
         let were_down = self.health.shards_down();
         shards.iter().for_each(|&shard| self.health.answered(shard, false, now));

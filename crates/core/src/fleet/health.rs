@@ -78,6 +78,12 @@ impl Health {
         self.shards.entry(shard).and_modify(|shard| shard.outstanding -= 1);
     }
 
+    /// The shard answered later than a check would have waited, which does not make it worth waiting for.
+    pub(super) fn answered_late(&mut self, shard: Shard, now: Timestamp) {
+        let shard = self.shards.entry(shard).or_default();
+        (shard.heard, shard.answered_at) = (now, Some(now));
+    }
+
     /// The shard answered a charge or, if `is_heartbeat`, a heartbeat.
     pub(super) fn answered(&mut self, shard: Shard, is_heartbeat: bool, now: Timestamp) {
         let shard = self.shards.entry(shard).or_default();
