@@ -54,7 +54,7 @@ struct Stats {
 #[derive(Clone, Copy, Debug, serde::Serialize)]
 #[non_exhaustive]
 pub struct MemoryStatus {
-    /// The buckets held, overflow buckets included.
+    /// The buckets held, apart from overflow buckets.
     pub keys: usize,
     /// The most buckets that it gives a slot of their own.
     pub max_keys: usize,
@@ -95,7 +95,7 @@ impl Memory {
         &self.secret
     }
 
-    /// The buckets held, overflow buckets included.
+    /// The buckets held, apart from overflow buckets.
     pub fn keys(&self) -> usize {
         self.stats.0.keys.load(Relaxed)
     }
@@ -180,7 +180,7 @@ impl Memory {
             Some(position) => shard.update(position, |held| held.clone_from(usage)),
             None if usage.is_recovered_by(now) => return,
             None => {
-                self.stats.0.keys.fetch_add(1, Relaxed);
+                self.stats.0.keys.fetch_add(usize::from(!is_overflow(id)), Relaxed);
                 self.release_slots(shard.insert(id, usage.clone(), now));
                 shard.has_overflow |= is_overflow(id);
             }

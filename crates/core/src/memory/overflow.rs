@@ -109,7 +109,6 @@ impl Memory {
                 shard.members.insert(id, Vec::new());
             }
         } else {
-            self.stats.0.keys.fetch_add(1, Relaxed);
             self.release_slots(shard.insert(id, usage, now - GRACE));
             shard.members.insert(id, Vec::new());
             shard.has_overflow = true;

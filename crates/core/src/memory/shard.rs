@@ -114,12 +114,15 @@ impl Shard {
     }
 
     /// Moves the buckets that had not recovered by the given time to a table with room for `more`.
+    /// Returns how many it dropped, apart from overflow buckets.
     fn rebuild(&mut self, more: usize, recovered_by: Timestamp) -> usize {
         let room = self.count_live(usize::MAX, recovered_by) + more;
         let old = std::mem::replace(&mut self.table, Table::with_room_for(room));
         let mut old_large = std::mem::take(&mut self.large);
+        let mut dropped = 0;
         for (&Slot { id, usage }, changed) in old.iter() {
             if view(&old_large, usage, |usage| usage.is_recovered_by(recovered_by)) {
+                dropped += usize::from(!super::is_overflow(id));
                 continue;
             }
             let usage = usage.index().map_or(usage, |index| {
@@ -130,8 +133,7 @@ impl Shard {
                 self.table.mark_changed(position);
             }
         }
-        let dropped = old.len() - self.table.len();
-        if dropped > 0 {
+        if self.table.len() < old.len() {
             self.floor = self.floor.max(recovered_by);
             self.members.retain(|&id, _| self.table.find(id).is_some());
             self.has_overflow =

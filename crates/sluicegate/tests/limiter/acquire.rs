@@ -54,3 +54,16 @@ async fn a_cancelled_waiter_holds_nobody_up() {
     let (next, ()) = tokio::join!(limiter.acquire_async(NONE, 1, MINUTE), async { drop(held) });
     assert!(next.is_allowed());
 }
+
+#[tokio::test]
+async fn a_call_that_is_cancelled_in_its_queue_is_no_success() {
+    let rule = "{name: r, algorithm: leaky-bucket, limit: 1/h, max_wait: 1day,
+        breaker: {error_ratio: 100%, min_calls: 2}}";
+    let limiter = Limiter::new(rules(rule));
+    let fail = || limiter.check(NONE).take_ticket().unwrap().done(sluicegate::Outcome::Error, None);
+    fail();
+    let queued = limiter.acquire_async(NONE, 1, 600 * MINUTE);
+    assert!(tokio::time::timeout(Duration::from_millis(10), queued).await.is_err());
+    fail();
+    assert_eq!(limiter.check(NONE).reason(), Some(Reason::BreakerOpen));
+}

@@ -70,3 +70,39 @@ fn a_per_client_limit_follows_the_number_of_clients() {
     bench.limiter.set_clients("shop", 1);
     assert_eq!(bench.at(1.0).passes(50, NONE), 10);
 }
+
+#[test]
+fn a_handle_merges_no_keys_once_its_rule_counts_per_two_attributes() {
+    let bench = Bench::new("{name: user, per: [user], limit: 3/h}");
+    let handle = bench.limiter.rule("user").unwrap();
+    bench.limiter.set_rules(rules("{name: user, per: [user, shop], limit: 3/h}"));
+    let decision = handle.check("u");
+    assert_eq!(decision.reason(), Some(sluicegate::Reason::Invalid));
+    assert!(decision.error().is_some());
+}
+
+#[test]
+fn a_key_is_shown_under_the_limit_that_its_rule_is_scaled_to() {
+    let bench = Bench::new("{name: flow, limit: 10/h, per_client: shop}");
+    bench.limiter.set_clients("shop", 3);
+    let key = sluicegate::live::KeyRef::new("flow", [("", ""); 0]);
+    assert_eq!(bench.limiter.live().inspect(&key).unwrap().limit, Some(30));
+}
+
+#[test]
+fn a_clock_set_back_over_a_restart_shuts_no_limit_for_longer_than_its_period() {
+    for algorithm in ["token-bucket", "sliding-window", "fixed-window"] {
+        let (data, clock) = (tempfile::tempdir().unwrap(), ManualClock::at(START));
+        let start = || {
+            let rules = rules(&format!("{{name: r, algorithm: {algorithm}, limit: 100/s}}"));
+            Limiter::builder().rules(rules).clock(clock.clone()).data_dir(data.path()).build()
+        };
+        assert!(start().unwrap().check_cost(NONE, 100).is_allowed());
+        clock.set(START - Micros::from_secs(86_400));
+        let limiter = start().unwrap();
+        let wait = limiter.check_cost(NONE, 100).retry_after().unwrap();
+        assert!(wait.as_millis() <= 1050, "{algorithm}: {wait:?}");
+        clock.advance(wait);
+        assert!(limiter.check_cost(NONE, 100).is_allowed(), "{algorithm}");
+    }
+}

@@ -201,3 +201,9 @@ fn the_emergency_switch_overrides_the_rules_until_it_expires() {
     assert_eq!(bench.at(9.0).passes(5, NONE), 2);
     assert_eq!(bench.limiter.emergency(), (Emergency::Off, None));
 }
+
+#[test]
+fn a_ban_that_ends_says_when() {
+    let rule = "{name: r, limit: 5/s, overrides: [{until: '2027-01-15T08:10:00Z', limit: 0/s}]}";
+    assert_eq!(Bench::new(rule).check(NONE).retry_after_ms(), Some(600_000));
+}

@@ -46,3 +46,11 @@ fn a_reset_forgets_the_usage_of_one_key() {
     assert!(admits(&bench, &[Item::new(TEA, 0).action(Action::Reset)]));
     assert_eq!(["rice", "tea"].map(|sku| bench.passes(3, &[("sku", sku)])), [0, 2]);
 }
+
+#[test]
+fn a_refund_does_not_credit_the_window_after_the_one_that_was_charged() {
+    let bench = Bench::new("{name: r, algorithm: fixed-window, limit: 5/min}");
+    assert_eq!([59.0, 61.0].map(|time| bench.at(time).passes(9, NONE)), [5, 5]);
+    bench.limiter.submit(&[Item::new(&[], 5).action(Action::Refund)]).wait();
+    assert_eq!(bench.passes(9, NONE), 0);
+}

@@ -5,6 +5,15 @@ use std::time::{Duration, Instant};
 
 use super::*;
 
+/// Waits until the limiter's own thread has reclaimed all but so many buckets.
+fn wait_for_sweep(bench: &Bench, keys: usize) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while bench.limiter.memory_status().keys > keys {
+        assert!(Instant::now() < deadline, "{:?}", bench.limiter.memory_status());
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
 #[test]
 fn joined_values_do_not_collide() {
     let bench = Bench::new("{name: pair, per: [x, y], limit: 1/min}");
@@ -51,7 +60,7 @@ fn a_flood_of_new_keys_evicts_nothing_and_buys_nothing() {
         assert!(key % 100 != 0 || !handle.check("drained").is_allowed());
     }
     let status = bench.limiter.memory_status();
-    assert!(status.keys <= 2000 + 4096 && status.overflowed > 0, "{status:?}");
+    assert!(status.keys <= 2000 && status.overflowed > 0, "{status:?}");
 }
 
 #[test]
@@ -76,12 +85,7 @@ fn recovered_buckets_are_reclaimed_with_no_call() {
     });
     assert_eq!(bench.limiter.memory_status().keys, 2001);
 
-    bench.at(60.0);
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while bench.limiter.memory_status().keys > 1 {
-        assert!(Instant::now() < deadline, "{:?}", bench.limiter.memory_status());
-        std::thread::sleep(Duration::from_millis(50));
-    }
+    wait_for_sweep(bench.at(60.0), 1);
     assert_eq!(bench.limiter.rule("hourly").unwrap().check("").remaining(), Some(3999));
 }
 
@@ -109,4 +113,23 @@ fn a_prefetch_charges_nothing_and_runs_only_in_a_large_store() {
     (0..40_000).for_each(|key| _ = bench.check(&[("key", &key.to_string())]));
     prefetch();
     assert_eq!((asked.get(), bench.passes(2, &[("key", "next")])), (1, 1));
+}
+
+#[test]
+fn after_a_flood_new_keys_pass_once_there_is_room_and_a_reset_works() {
+    let list = "{name: brief, match: {a: '*'}, per: [a], limit: 1/s},
+        {name: monthly, match: {user: '*'}, per: [user], algorithm: fixed-window, limit: 3/month}";
+    let bench = Bench::with_max_keys(list, 2000);
+    (0..2000).for_each(|key| _ = bench.check(&[("a", &key.to_string())]));
+    let admitted = |name: &str| bench.check(&[("user", name)]).is_allowed();
+    let denied: Vec<_> =
+        (0..50_000).map(|key| format!("flood-{key}")).filter(|name| !admitted(name)).collect();
+    let last = denied.last().expect("the overflow buckets are used up");
+    let key = sluicegate::live::KeyRef::new("monthly", [("user", last.as_str())]);
+    bench.limiter.live().reset(&key, "test").unwrap();
+    assert!(admitted(last));
+
+    wait_for_sweep(bench.at(60.0), 500);
+    let passed = (0..1000).filter(|key| admitted(&format!("new-{key}"))).count();
+    assert!(passed >= 990, "{passed}");
 }

@@ -11,6 +11,7 @@ mod protections;
 mod recipes;
 mod threads;
 mod tickets;
+mod upgrade;
 
 use sluicegate::{Decision, Limiter, ManualClock, Micros, Rules, Timestamp};
 

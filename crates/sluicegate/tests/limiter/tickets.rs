@@ -93,3 +93,13 @@ fn tickets_end_once_and_free_their_slots_in_a_full_store() {
         assert!((0..60).all(|key| check(key, 100).is_allowed()), "{rule}");
     }
 }
+
+#[test]
+fn a_permit_holds_its_slot_until_it_is_dropped() {
+    let bench = Bench::new(TWO_AT_ONCE);
+    let permits = [(); 2].map(|()| bench.limiter.admit(NONE).unwrap());
+    let denied = bench.limiter.admit(NONE).unwrap_err();
+    assert_eq!(denied.to_string(), r#"denied by rule "db" (limit); retry in 5000 ms"#);
+    drop(permits);
+    assert_eq!(free(&bench), 2);
+}
