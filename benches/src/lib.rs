@@ -64,13 +64,18 @@ pub fn nanos_per_call(time: Duration, mut step: impl FnMut(usize)) -> f64 {
 
 /// Prints the title and head of a Markdown table.
 pub fn table(title: &str, columns: &[&str]) {
-    println!("\n### {title}\n\n| {} | Spread |\n|{}", columns.join(" | "), "---|".repeat(columns.len() + 1));
+    println!(
+        "\n### {title}\n\n| {} | Spread |\n|{}",
+        columns.join(" | "),
+        "---|".repeat(columns.len() + 1)
+    );
 }
 
 /// Prints one row of it, and the spread of each median that was taken for it, in their order.
 pub fn row(cells: &[&dyn std::fmt::Display]) {
     let cells: Vec<_> = cells.iter().map(ToString::to_string).collect();
-    let spreads: Vec<_> = SPREADS.lock().unwrap().drain(..).map(|it| format!("±{:.0}%", it * 100.0)).collect();
+    let spreads: Vec<_> =
+        SPREADS.lock().unwrap().drain(..).map(|it| format!("±{:.0}%", it * 100.0)).collect();
     println!("| {} | {} |", cells.join(" | "), spreads.join(" "));
 }
 

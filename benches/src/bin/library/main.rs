@@ -121,19 +121,29 @@ fn one_rule() {
 
 fn batch() {
     const BATCH: usize = 256;
-    table("Batches of 256 keys, ns a check", &["Keys", "sluicegate", "governor, foldhash", "Against foldhash"]);
+    table(
+        "Batches of 256 keys, ns a check",
+        &["Keys", "sluicegate", "governor, foldhash", "Against foldhash"],
+    );
     for count in [1, 20_000, 1_000_000] {
         let (keys, tuned) = (Keys::new(count), tuned_governor());
-        let handle = limiter(&format!("{{name: merchant, per: [merchant], {ROOMY}}}")).rule("merchant").unwrap();
+        let handle = limiter(&format!("{{name: merchant, per: [merchant], {ROOMY}}}"))
+            .rule("merchant")
+            .unwrap();
         keys.warm(|key| handle.check(key).is_allowed());
         keys.warm(|key| tuned.check_key(key).is_ok());
         let time = |admitted: &dyn Fn(&[String]) -> usize| {
-            let (started, mut batches) = (std::time::Instant::now(), keys.0.chunks(BATCH).cycle().enumerate());
-            let done = batches.find(|(_, batch)| black_box(admitted(batch)) == 0 || started.elapsed() >= SHORT_TURN);
+            let (started, mut batches) =
+                (std::time::Instant::now(), keys.0.chunks(BATCH).cycle().enumerate());
+            let done = batches.find(|(_, batch)| {
+                black_box(admitted(batch)) == 0 || started.elapsed() >= SHORT_TURN
+            });
             started.elapsed().as_nanos() as f64 / ((done.expect("it cycles").0 + 1) * BATCH) as f64
         };
         let [ours, tuned] = in_short_turns([
-            &mut || time(&|batch| handle.check_many(batch).iter().filter(|it| it.is_allowed()).count()),
+            &mut || {
+                time(&|batch| handle.check_many(batch).iter().filter(|it| it.is_allowed()).count())
+            },
             &mut || time(&|batch| batch.iter().filter(|key| tuned.check_key(key).is_ok()).count()),
         ]);
         row(&[&count, &nanos(ours), &nanos(tuned), &times(tuned / ours)]);

@@ -286,8 +286,7 @@ impl Dispatcher {
             match (self.is_reachable(&correction), is_release) {
                 (true, true) => draft.add([correction.clone()].into(), Waiter::Release(correction)),
                 (true, false) => draft.add([correction].into(), Waiter::Nobody),
-                (false, true) => corrections.push_back(correction),
-                (false, false) => {}
+                (false, _) => corrections.push_back(correction),
             }
         }
         if !corrections.is_empty() {

@@ -1,7 +1,7 @@
 //! Placing a request's operations, and committing or undoing them together.
 //!
-//! Each operation takes its tokens in the first place that has them: the node's standing share, its
-//! lease, or else the store. If any denies the request, those that have taken are undone.
+//! Each operation takes its tokens in the first place that has them: the node's lease, its standing
+//! share, or else the store. If any denies the request, those that have taken are undone.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -73,24 +73,27 @@ impl Fleet {
             op.only_peek();
         }
         let asks_alone = self.settings.leases && !op.needs_store;
-        if asks_alone && self.place_on_share(policy, op, now) {
+        let is_low = self.leases.with(op.id, |cache| self.consult(cache, op, asks_alone, now));
+        let is_leased = op.place != Place::Store && op.verdict.fit.fits();
+        if is_leased && is_low != Some(true) {
             return;
         }
-        let is_due = self.leases.with(op.id, |cache| self.consult(cache, op, asks_alone, now));
-        if is_due == Some(true) {
+        let shares = policy.shares(op.rule);
+        let share = shares
+            .filter(|_| asks_alone && matches!(op.charge.op, Op::Take | Op::Peek))
+            .and_then(|shares| shares.own(&op.key, &op.charge.quota, now.steady));
+        // A share tides a lease over until the next round trip that leaves in any case.
+        let is_covered =
+            share.is_some_and(|share| is_leased || self.place_on_share(op, share, now));
+        if is_low == Some(true) && !is_covered {
             self.inbox.lock().low.push(op.id);
             self.wake();
         }
     }
 
-    /// Places the operation on this node's standing share, if that has room.
+    /// Places the operation on this node's standing share, which has `quota`, if that has room.
     #[inline]
-    fn place_on_share(&self, policy: &Policy, op: &mut BucketOp<'_>, now: Now) -> bool {
-        let shares = policy.shares(op.rule).filter(|_| matches!(op.charge.op, Op::Take | Op::Peek));
-        let Some(quota) = shares.and_then(|it| it.own(&op.key, &op.charge.quota, now.steady))
-        else {
-            return false;
-        };
+    fn place_on_share(&self, op: &mut BucketOp<'_>, quota: Quota, now: Now) -> bool {
         let charge = Charge { quota, ..op.charge };
         let mut verdict = self.shares.apply_one(op.bucket, op.id, charge, now.steady);
         let (Fit::NOW, Some(limit), Some(part)) =
@@ -134,6 +137,7 @@ impl Fleet {
             Cached::Denied(wait) if asks_alone && !self.is_down.load(Relaxed) => {
                 (op.verdict, op.place) = (cache.denial(tokens, wait, now), Place::Answered);
             }
+            Cached::Unknown => is_due = cache.due(now).is_some_and(|due| due <= now),
             _ => {}
         }
         is_due

@@ -86,14 +86,27 @@ fn a_seed_replays() {
 #[test]
 fn ten_nodes_admit_nearly_what_one_would_in_few_round_trips() {
     for algorithm in ALGORITHMS {
-        for (per_second, least) in [(4000.0, 99.9), (10_000.0, 97.0)] {
+        // A full sliding window is renewed often, for little, to keep its tokens in use.
+        let overloaded = if algorithm == "sliding-window" { 35.0 } else { 50.0 };
+        for (per_second, least, decisions) in [(4000.0, 99.9, 50.0), (10_000.0, 97.0, overloaded)] {
             for shape in [Shape::Even, Shape::MovingHotNode] {
                 let outcome = healthy(algorithm, per_second, shape, 0).run();
                 let case = format!("{algorithm} {per_second} {shape:?}: {outcome:?}");
                 assert!(percent(outcome.steady_admitted) >= least, "{case}");
-                assert!(per_round_trip(&outcome) >= 50.0 && outcome.over == 0, "{case}");
+                assert!(per_round_trip(&outcome) >= decisions && outcome.over == 0, "{case}");
             }
         }
+    }
+}
+
+#[test]
+fn a_sliding_window_that_is_just_full_admits_nearly_what_one_node_would() {
+    for per_second in [5000.0, 6000.0] {
+        let mut scenario = healthy("sliding-window", per_second, Shape::Even, 0);
+        (scenario.warm_after, scenario.traffic.duration) =
+            (Micros::from_secs(3), Micros::from_secs(9));
+        let outcome = scenario.run();
+        assert!(percent(outcome.steady_admitted) >= 97.0 && outcome.over == 0, "{outcome:?}");
     }
 }
 

@@ -5,7 +5,7 @@
 //! it; otherwise it is a little smaller than the demand expected, so that no token lies idle.
 
 use super::demand::Demand;
-use super::terms::Terms;
+use super::terms::{Supply, Terms};
 use crate::op::Place;
 use crate::{Charge, Level, Micros, Op, Quota, Renewal, Timestamp, Verdict};
 
@@ -20,6 +20,8 @@ const LEAD_MIN: Micros = Micros::from_millis(3);
 /// A lease for fewer requests than this is not worth its operations: with plenty, and without.
 const PADDED_REQUESTS_MIN: f64 = 0.75;
 const LEAN_REQUESTS_MIN: f64 = 3.0;
+/// A bucket that was short counts as scarce for this long, or nodes would take turns at hoarding it.
+const SCARCE_FOR: Micros = Micros::SECOND;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Slice {
@@ -59,7 +61,8 @@ pub(super) struct LeasePool {
     pub(super) paused_until: Timestamp,
     /// No earlier than the end of a fixed window.
     window_end: Timestamp,
-    has_plenty: bool,
+    supply: Supply,
+    scarce_until: Timestamp,
     /// Whether the last renewal found too little demand.
     is_thin: bool,
     /// Whether it only has its last loan left to end.
@@ -67,8 +70,8 @@ pub(super) struct LeasePool {
 }
 
 /// Whether a lease for so many expected requests is worth having.
-fn is_worthwhile(expected: f64, has_plenty: bool) -> bool {
-    expected >= if has_plenty { PADDED_REQUESTS_MIN } else { LEAN_REQUESTS_MIN }
+fn is_worthwhile(expected: f64, supply: Supply) -> bool {
+    expected >= if supply == Supply::Scarce { LEAN_REQUESTS_MIN } else { PADDED_REQUESTS_MIN }
 }
 
 impl LeasePool {
@@ -81,9 +84,9 @@ impl LeasePool {
         now: Timestamp,
     ) -> Option<Self> {
         let terms = Terms::of(&quota).filter(|terms| round_trip.0 < terms.horizon.0 / 2)?;
-        let has_plenty = level.remaining >= terms.plenty;
+        let supply = terms.supply(level.remaining);
         // Asking for more to start than to go on keeps a key at the threshold from flapping.
-        is_worthwhile(demand.requests_in(terms.horizon) * 0.8, has_plenty).then(|| Self {
+        is_worthwhile(demand.requests_in(terms.horizon) * 0.8, supply).then(|| Self {
             quota,
             terms,
             left: 0,
@@ -100,7 +103,8 @@ impl LeasePool {
             asking: None,
             paused_until: Timestamp::EPOCH,
             window_end: Timestamp::EPOCH,
-            has_plenty,
+            supply,
+            scarce_until: Timestamp::EPOCH,
             is_thin: false,
             is_retired: false,
         })
@@ -170,7 +174,11 @@ impl LeasePool {
     }
 
     fn horizon(&self) -> Micros {
-        if self.has_plenty { self.terms.horizon } else { self.terms.scarce_horizon }
+        match self.supply {
+            Supply::Scarce => self.terms.scarce_horizon,
+            Supply::Enough => self.terms.horizon,
+            Supply::Ample => self.terms.ample_horizon,
+        }
     }
 
     /// How long before the need a renewal must leave.
@@ -184,7 +192,8 @@ impl LeasePool {
             Some(_) => return None,
             None if self.is_retired => return Some(now),
             None if self.usable(now) <= self.low => now,
-            None => (self.asked_at + self.terms.horizon).min(self.expires - self.lead()),
+            None => (self.asked_at + self.terms.horizon.max(self.horizon()))
+                .min(self.expires - self.lead()),
         };
         Some(self.earliest(wish))
     }
@@ -253,7 +262,7 @@ impl LeasePool {
     fn size(&mut self, demand: &mut Demand, now: Timestamp) -> u64 {
         let has_stopped = demand.has_stopped(now);
         demand.measure(now);
-        let is_thin = !is_worthwhile(demand.requests_in(self.terms.horizon), self.has_plenty);
+        let is_thin = !is_worthwhile(demand.requests_in(self.terms.horizon), self.supply);
         // One lull, as while another bucket denies everything, is no reason to start all over.
         let was_thin = std::mem::replace(&mut self.is_thin, is_thin);
         if has_stopped || (is_thin && was_thin) || self.round_trip.0 >= self.terms.horizon.0 / 2 {
@@ -263,10 +272,10 @@ impl LeasePool {
         let until_edge =
             if self.window_end > now { self.window_end.since(now) } else { Micros::MAX };
         let expected = demand.requests_in((self.horizon() + self.lead()).min(until_edge));
-        let padding = match self.quota {
-            _ if !self.has_plenty => 0.0,
-            Quota::SlidingWindow(_) => 1.5 * expected.sqrt() + 2.0,
-            _ => 3.0 * expected.sqrt() + 2.0,
+        let padding = match self.supply {
+            Supply::Scarce => 0.0,
+            Supply::Enough => 1.5 * expected.sqrt() + 2.0,
+            Supply::Ample => 3.0 * expected.sqrt() + 2.0,
         };
         let in_lead = demand.requests_in(self.lead());
         self.low = demand.tokens_for(in_lead + in_lead.sqrt()).max(self.cost_max.saturating_sub(1));
@@ -284,7 +293,10 @@ impl LeasePool {
             return false;
         };
         self.round_trip = Micros((3 * self.round_trip.0 + now.since(self.asked_at).0) / 4);
-        self.has_plenty = level.remaining >= self.terms.plenty;
+        if grant.tokens < wanted {
+            self.scarce_until = now + SCARCE_FOR;
+        }
+        self.supply = self.terms.supply(if now < self.scarce_until { 0 } else { level.remaining });
         if matches!(self.quota, Quota::FixedWindow(_)) {
             self.window_end = now + level.reset;
         }

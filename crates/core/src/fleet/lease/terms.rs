@@ -15,19 +15,32 @@ const COST_DIVISOR: u64 = 32;
 /// A token bucket that is lowered to no less than this part keeps its leases.
 const STEP_MIN: f64 = 0.9;
 
+/// How much a bucket can spare, which sets the size of its leases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Supply {
+    /// Leases are brief and unpadded, so that no token lies idle.
+    Scarce,
+    /// A sliding window that has room, but would be crowded by large leases.
+    Enough,
+    Ample,
+}
+
 /// How a quota is leased.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Terms {
-    /// The time between two renewals, whose demand a lease is to cover.
+    /// The time between two renewals, whose demand a lease is to cover, while the supply is enough,
     pub(super) horizon: Micros,
-    /// The same while the bucket has less than `plenty`.
+    /// while it is scarce,
     pub(super) scarce_horizon: Micros,
+    /// and while it is ample.
+    pub(super) ample_horizon: Micros,
     /// The life of a loan, which outlasts the horizon so that what is left of it can go back.
     pub(super) ttl: Micros,
     /// The most to hold.
     pub(super) tokens_max: u64,
-    /// A bucket with this much left can spare padding.
-    pub(super) plenty: u64,
+    /// What a bucket must have left for its supply to be enough, and to be ample.
+    pub(super) enough: u64,
+    pub(super) ample: u64,
     /// The largest cost that a lease pays.
     pub(super) cost_max: u64,
 }
@@ -47,22 +60,32 @@ impl Terms {
         let longest = HORIZON_MAX.min(Micros(period.0 / 4));
         let refill = quota.rate()?.tokens_in(longest);
         let part = |parts: u64| longest.min(Micros(period.0 / parts)).max(HORIZON_MIN);
-        let (horizon, scarce_horizon, plenty) = match quota {
+        let (horizon, scarce_horizon, enough, ample) = match quota {
             // Tokens take up room in it from their grant, so large leases would crowd out use.
-            Quota::SlidingWindow(_) => (part(6), part(24), size / 64),
+            Quota::SlidingWindow(_) => (part(6), part(24), size / 64, size / 4),
             // What is left when a window ends is lost.
-            Quota::FixedWindow(_) => (longest, part(16), size / 16),
-            _ => (longest, longest, size / 8),
+            Quota::FixedWindow(_) => (longest, part(16), size / 16, size / 16),
+            _ => (longest, longest, size / 8, size / 8),
         };
         let terms = Self {
             horizon,
             scarce_horizon,
+            ample_horizon: longest,
             ttl: Micros(longest.0 * 8 / 5),
             tokens_max: (size / 4).min((u32::MAX / 4).into()),
-            plenty,
+            enough,
+            ample,
             cost_max: (refill / COST_DIVISOR).max(1),
         };
         (longest >= HORIZON_MIN && refill >= REFILL_MIN).then_some(terms)
+    }
+
+    pub(super) fn supply(&self, remaining: u64) -> Supply {
+        match remaining {
+            _ if remaining >= self.ample => Supply::Ample,
+            _ if remaining >= self.enough => Supply::Enough,
+            _ => Supply::Scarce,
+        }
     }
 }
 
