@@ -20,7 +20,7 @@ const LEAD_MIN: Micros = Micros::from_millis(3);
 /// A lease for fewer requests than this is not worth its operations: with plenty, and without.
 const PADDED_REQUESTS_MIN: f64 = 0.75;
 const LEAN_REQUESTS_MIN: f64 = 3.0;
-/// A bucket that was short counts as scarce for this long, or nodes would take turns at hoarding it.
+/// A bucket that was far short counts as scarce for this long, or nodes would take turns at hoarding it.
 const SCARCE_FOR: Micros = Micros::SECOND;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -293,7 +293,7 @@ impl LeasePool {
             return false;
         };
         self.round_trip = Micros((3 * self.round_trip.0 + now.since(self.asked_at).0) / 4);
-        if grant.tokens < wanted {
+        if grant.tokens < wanted / 2 {
             self.scarce_until = now + SCARCE_FOR;
         }
         self.supply = self.terms.supply(if now < self.scarce_until { 0 } else { level.remaining });
