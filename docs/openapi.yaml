@@ -642,7 +642,8 @@ components:
         degraded: { type: boolean }
         reason: { $ref: "#/components/schemas/Reason" }
         looked_up: { type: object, additionalProperties: { type: string }, description: What tables give this key. }
-        used: { type: [integer, "null"], description: "In this period, under a rule with usage." }
+        used: { type: [integer, "null"], description: "The total for this period under a rule with usage; otherwise the limit less what remains." }
+        set: { type: string, description: The rule set that has the rule. }
         temporary_until: { type: [string, "null"], format: date-time }
     Change:
       type: object

@@ -102,6 +102,8 @@ pub struct Inspection {
     pub verdict: Verdict,
     /// Why one token does not fit, if it does not.
     pub reason: Option<Reason>,
+    /// Under a rule with `usage`, the key's total for this period.
+    pub total: Option<u64>,
     /// Whether the store was unreachable, so that this is only the node's own view.
     pub degraded: bool,
 }

@@ -22,7 +22,9 @@ pub(crate) fn inspect(plane: &Plane, key: &KeyRef) -> Result<KeyState, LiveError
     let rules = &plane.host.rules();
     let index = key.locate(rules)?;
     let selected = rules.select_rule(index, key.bytes(), plane.host.now());
-    let Inspection { quota, verdict, reason, degraded } = plane.host.inspect(rules, &selected);
+    let Inspection { quota, verdict, reason, total, degraded } =
+        plane.host.inspect(rules, &selected);
+    let drawn = quota.limit().map(|limit| limit.saturating_sub(verdict.level.remaining));
     let (id, now) =
         ((key.rule.clone(), rules.key_digest(index, &selected.key)), plane.logs.store.clock.now());
     let look_up = |table: &str| {
@@ -37,6 +39,8 @@ pub(crate) fn inspect(plane: &Plane, key: &KeyRef) -> Result<KeyState, LiveError
         quota: quota.to_string(),
         limit: quota.limit(),
         remaining: (quota != Quota::Unlimited).then_some(verdict.level.remaining),
+        used: total.or(drawn),
+        set: plane.set_of_rule(&key.rule).unwrap_or_default(),
         reason,
         retry_after_ms: match verdict.fit {
             Fit::After(_) => Some(0),

@@ -40,6 +40,9 @@ pub struct TemporaryLimit {
 pub struct KeyState {
     /// The rule's name.
     pub rule: String,
+    /// The rule's set.
+    #[serde(default)]
+    pub set: String,
     /// The key, for people to read.
     pub key: String,
     /// What it is allowed, in words, such as `5000/s, burst 8000`.
@@ -48,6 +51,9 @@ pub struct KeyState {
     pub limit: Option<u64>,
     /// The tokens that it has left.
     pub remaining: Option<u64>,
+    /// Its total for this period under a rule with `usage`, or else the limit less what is left.
+    #[serde(default)]
+    pub used: Option<u64>,
     /// Why one token does not fit now, if it does not.
     #[serde(default)]
     pub reason: Option<Reason>,

@@ -84,7 +84,7 @@ impl Live {
 
     /// The set that has the rule with this name.
     pub fn set_of_rule(&self, rule: &str) -> Option<String> {
-        self.plane.with_node(|node| node.sets_where(|rules| rules.index_of(rule).is_some())).pop()
+        self.plane.set_of_rule(rule)
     }
 
     /// The sets that take an attribute from this table.

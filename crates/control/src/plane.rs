@@ -89,6 +89,10 @@ impl Plane {
         result
     }
 
+    pub(crate) fn set_of_rule(&self, rule: &str) -> Option<String> {
+        self.node.lock().sets_where(|rules| rules.index_of(rule).is_some()).pop()
+    }
+
     /// Takes in what the sources and the store have said, and sends and saves what is due.
     pub(crate) fn sync(&self, node: &mut Node) {
         node.receive();

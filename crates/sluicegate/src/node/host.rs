@@ -97,6 +97,7 @@ impl Host for Node {
                     quota: op.charge.quota,
                     verdict: op.verdict,
                     reason: decided.ruling.reason(),
+                    total: op.total(),
                     degraded: op.is_degraded(),
                 }
             },

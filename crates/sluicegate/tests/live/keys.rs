@@ -17,6 +17,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 on_every_store!(
     a_secret_key_is_reset_and_limited_everywhere_and_written_nowhere,
     many_limits_are_set_all_or_none,
+    a_key_on_an_unlimited_plan_shows_what_all_nodes_have_used,
     a_change_to_one_key_reloads_no_rules
 );
 
@@ -97,4 +98,14 @@ fn a_change_to_one_key_reloads_no_rules(url: &str) {
     });
     assert_eq!((passed(&b, "u"), passed(&b, "w")), (0, 9));
     assert!(Arc::ptr_eq(&rules, &b.rules()));
+}
+
+fn a_key_on_an_unlimited_plan_shows_what_all_nodes_have_used(url: &str) {
+    let [a, b] = nodes(url);
+    let rules = "rules: [{name: r, per: [user], algorithm: fixed-window, limit: 5/month, usage: true, \
+        overrides: [{when: {user: u}, limit: unlimited}]}]";
+    a.live().push(rules, None, "a").unwrap();
+    await_limit(&b, 5);
+    assert_eq!((passed(&a, "u"), passed(&b, "u")), (20, 20));
+    eventually(|| a.live().inspect(&user("u")).unwrap().used == Some(40));
 }

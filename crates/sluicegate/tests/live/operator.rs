@@ -107,7 +107,7 @@ fn one_key_can_be_looked_at_and_reset() {
         (state.remaining, state.retry_after_ms, state.reset_ms),
         (Some(0), Some(900_000), 3_600_000)
     );
-    assert_eq!(state.reason, Some(Reason::Limit));
+    assert_eq!((state.reason, state.used, &*state.set), (Some(Reason::Limit), Some(4), "default"));
     live.reset(&user("u"), "a").unwrap();
     live.set_emergency(Emergency::Off, None, "a").unwrap();
     assert_eq!(live.inspect(&user("u")).unwrap().remaining, Some(4));
