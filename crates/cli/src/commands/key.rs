@@ -90,6 +90,7 @@ fn show(client: &Client, key: &Value) -> Result<()> {
         text +=
             &format!("\nstate  {remaining} of {limit} left\nreset  in {}", millis(state.reset_ms));
     }
+    text.extend(state.used.map(|used| format!("\nused   {used}")));
     if state.degraded {
         warn(&["the store is unreachable, so this is only one node's view".into()]);
     }
