@@ -32,7 +32,7 @@ spec:
       # As an init container that keeps running, it is ready before the application and stops after it.
       initContainers:
         - name: sluicegate
-          image: registry.example.com/sluicegate:0.1.0
+          image: registry.example.com/sluicegate:0.2.0
           restartPolicy: Always
           args:
             - serve

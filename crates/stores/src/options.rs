@@ -1,9 +1,13 @@
 //! How to reach a shared store, and what to do when that fails.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sluicegate_core::FleetSecret;
+
+/// Gives the token that is now in force.
+pub(crate) type TokenSource = Arc<dyn Fn() -> Option<String> + Send + Sync>;
 
 /// Where usage is kept. A `&str` converts to the defaults for that address.
 #[derive(Clone)]
@@ -27,6 +31,9 @@ pub struct StoreOptions {
     /// A token server's token, unless the address has one. Resets and changes to the rules need its
     /// admin token.
     pub token: Option<String>,
+    /// Is asked for the token before each connection, so that it can be rotated. Where it gives none,
+    /// [`token`](Self::token) is shown.
+    pub token_source: Option<TokenSource>,
     /// Keys the digests that name buckets in Redis. The limiter sets it to its own.
     #[doc(hidden)]
     pub fleet_secret: FleetSecret,
@@ -56,6 +63,7 @@ impl From<&str> for StoreOptions {
             key_prefix: "sg".to_owned(),
             ca_file: None,
             token: None,
+            token_source: None,
             fleet_secret: FleetSecret::default(),
         }
     }

@@ -96,6 +96,24 @@ fn sighup_reads_the_tokens_again_and_the_audit_log_names_them() {
 }
 
 #[test]
+fn a_sidecar_follows_the_rotation_of_its_store_token() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "old").unwrap();
+    let mut server = launch().rules(ORDERS).args(["--token-file".as_ref(), file.path()]).start();
+    let url = format!("sluicegate://{}", server.address("resp"));
+    let sidecar = launch().args(["--store", &url, "--store-timeout", "10s"]);
+    let sidecar = sidecar.args(["--store-token-file".as_ref(), file.path()]).start();
+    wait_until("the rules", || ask(&sidecar, "check --cost 0").out.contains("orders"));
+
+    fs::write(&file, "new").unwrap();
+    server.process.wait_for_log("read the token files again");
+    ask(&server, "check user=u1 --token new").says(0, "1 of 2 left");
+    wait_until("the server's usage", || {
+        ask(&sidecar, "check user=u1 --cost 0").out == "allowed by orders: 1 of 2 left\n"
+    });
+}
+
+#[test]
 fn a_sidecar_on_a_unix_socket_shares_the_token_servers_limit() {
     let server = launch().rules(ORDERS).start();
     let flags = format!(

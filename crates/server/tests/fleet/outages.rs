@@ -95,13 +95,13 @@ fn a_batch_that_the_network_held_back_is_not_charged() {
     let proxy = server.proxy();
     let node = node(behind(&proxy, 100), "{name: r, limit: 1/h, on_failure: deny}");
     wait_until_store_admits(&node);
-    let keys = server.limiter.memory_status().keys;
     proxy.black_hole();
     assert!(node.check(NOBODY).is_degraded());
-    wait_until("three heartbeats' worth of silence", || status(&node).degraded);
+    // A server applies a batch for as long as its client waits for the answer, which is under this.
+    std::thread::sleep(Duration::from_millis(1200));
     proxy.heal();
     wait_until_store_admits(&node);
-    assert_eq!(server.limiter.memory_status().keys, keys);
+    assert_eq!(server.limiter.memory_status().keys, 1, "only the bucket that probes write to");
 }
 
 #[test]

@@ -109,8 +109,8 @@ fn a_server_that_cannot_be_one_is_named() {
 fn servers_that_count_apart_are_used_one_at_a_time() {
     let (first, second) = (TokenServer::in_memory(), TokenServer::in_memory());
     let proxy = first.proxy();
-    let node =
-        node(options([proxy.address(), second.address()]), "{name: r, per: [user], limit: 5/h}");
+    let list = "{name: r, per: [user], limit: 5/h}";
+    let node = node(options([proxy.address(), second.address()]), list);
     let beats = status(&node).heartbeats;
     wait_until("both servers are known", || status(&node).heartbeats > beats + 1);
     assert_eq!(passed(&node, &[("user", "a")], 20), 5);
@@ -118,7 +118,7 @@ fn servers_that_count_apart_are_used_one_at_a_time() {
     proxy.cut();
     wait_until("the second takes over", || !node.check_cost(&[("user", "b")], 0).is_degraded());
     assert_eq!(passed(&node, &[("user", "b")], 20), 5);
-    assert_eq!(second.limiter.memory_status().keys, 1);
+    assert_eq!(passed(&crate::node(second.options(), list), &[("user", "b")], 20), 0);
 }
 
 #[test]

@@ -8,6 +8,7 @@ use url::Url;
 
 use crate::StoreOptions;
 use crate::dial::{Dialer, Stream};
+use crate::options::TokenSource;
 use sluicegate_core::Error;
 
 /// Where `sluicegate serve` speaks RESP unless it is told otherwise.
@@ -24,6 +25,7 @@ pub(super) enum Endpoint {
 pub(super) struct Address {
     pub(super) scheme: String,
     pub(super) token: Option<String>,
+    pub(super) token_source: Option<TokenSource>,
     pub(super) endpoints: Vec<Endpoint>,
 }
 
@@ -40,6 +42,7 @@ impl Address {
         // Redis addresses are written `:password@`, so that form is taken too.
         let token = credentials.map(|token| token.strip_prefix(':').unwrap_or(token));
         let token = token.map(|token| percent_decode_str(token).decode_utf8_lossy().into());
+        let token_source = options.token_source.clone().filter(|_| token.is_none());
         let token = token.or_else(|| options.token.clone());
         let dialer = Dialer::new(scheme == "sluicegates", options.ca_file.as_deref())?;
         let endpoints = match scheme.as_str() {
@@ -62,7 +65,7 @@ impl Address {
                 ));
             }
         };
-        Ok(Self { scheme, token, endpoints })
+        Ok(Self { scheme, token, token_source, endpoints })
     }
 }
 

@@ -9,6 +9,7 @@ use tokio::sync::Mutex;
 
 use super::address::Endpoint;
 use crate::connection::Connection;
+use crate::options::TokenSource;
 
 const NOT_A_TOKEN_SERVER: &str = "that is not a token server's RESP port";
 
@@ -27,6 +28,7 @@ struct Attempt {
 pub(super) struct Settings {
     pub(super) endpoint: Endpoint,
     pub(super) token: Option<String>,
+    pub(super) token_source: Option<TokenSource>,
     /// A connection that owes a reply and is silent for this long is dead.
     pub(super) idle_timeout: Duration,
 }
@@ -38,7 +40,12 @@ impl Link {
 
     /// Sends the payload of one `SG.STORE`, and gives that of its reply.
     pub(super) async fn call(&self, payload: Vec<u8>) -> Result<Vec<u8>, Failure> {
-        match self.connection().await?.call(cmd("SG.STORE").arg(payload)).await {
+        let reply = self.connection().await?.call(cmd("SG.STORE").arg(payload)).await;
+        if matches!(&reply, Ok(Value::ServerError(error)) if error.code() == "NOAUTH") {
+            // The token has been revoked. A new connection shows the one that is now in force.
+            *self.last_attempt.lock().await = None;
+        }
+        match reply {
             Ok(Value::BulkString(reply)) => Ok(reply),
             // A command that gets an error has been refused whole.
             Ok(Value::ServerError(error)) => match error.details().unwrap_or_default() {
@@ -71,7 +78,8 @@ impl Link {
     }
 
     async fn open(&self) -> Result<Connection, Failure> {
-        let Settings { endpoint, token, idle_timeout } = &self.settings;
+        let Settings { endpoint, token, token_source, idle_timeout } = &self.settings;
+        let token = token_source.as_ref().and_then(|source| source()).or_else(|| token.clone());
         let login =
             token.iter().fold(RedisConnectionInfo::default(), RedisConnectionInfo::set_password);
         Connection::open(endpoint.dial(), login, *idle_timeout).await.map_err(|cause| {

@@ -82,12 +82,13 @@ pub(super) fn open(
     options: &StoreOptions,
     membership: &Arc<Membership>,
 ) -> Result<Arc<dyn Backend>, Error> {
-    let Address { scheme, token, endpoints } = Address::parse(options)?;
+    let Address { scheme, token, token_source, endpoints } = Address::parse(options)?;
     let names: Vec<_> = endpoints.iter().map(ToString::to_string).collect();
     let server = |(endpoint, name): (_, &String)| {
         let settings = Settings {
             endpoint,
             token: token.clone(),
+            token_source: token_source.clone(),
             idle_timeout: CALL_TIMEOUT.max(options.timeout),
         };
         Arc::new(Server {

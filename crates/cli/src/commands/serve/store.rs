@@ -2,6 +2,7 @@
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -32,7 +33,7 @@ pub struct Flags {
         allow_hyphen_values = true
     )]
     store_token: Option<String>,
-    /// Read --store-token from a file
+    /// Read --store-token from a file, again for each connection
     #[arg(
         long,
         env = "SLUICEGATE_STORE_TOKEN_FILE",
@@ -43,7 +44,7 @@ pub struct Flags {
     /// The PEM certificate authorities to trust for the store, in place of the system's
     #[arg(long, env = "SLUICEGATE_STORE_CA", value_name = "FILE")]
     store_ca: Option<PathBuf>,
-    /// The longest that a check waits for the store, retries included [default: 50ms]
+    /// How long a check waits for a silent store [default: 50ms]
     #[arg(long, env = "SLUICEGATE_STORE_TIMEOUT", value_name = "TIME", value_parser = duration)]
     store_timeout: Option<Duration>,
     /// How often a call that cannot have been charged is sent again [default: 2]
@@ -85,6 +86,10 @@ impl Flags {
         let url = secret(self.store, self.store_file.as_deref())?;
         let mut store = url.as_deref().map(StoreOptions::from).unwrap_or_default();
         store.token = token(self.store_token, self.store_token_file.as_deref())?;
+        // A pipe can be read only once.
+        if let Some(file) = self.store_token_file.filter(|file| file.is_file()) {
+            store.token_source = Some(Arc::new(move || token(None, Some(&file)).ok().flatten()));
+        }
         store.ca_file = self.store_ca;
         store.timeout = self.store_timeout.unwrap_or(store.timeout);
         store.retries = self.store_retries.unwrap_or(store.retries);
