@@ -14,6 +14,13 @@ pub const LIMIT: u32 = 5000;
 /// The bursts that an outage allows: the rule's own, one as the nodes' shares take over, and one as
 /// the store does.
 pub const OUTAGE_BURSTS: f64 = 3.0;
+/// What two cores add to a check's time while they also run the load, every node and the fault.
+const SCHEDULING: Duration = Duration::from_millis(100);
+/// The share of a rate that must be admitted while more is offered.
+const SERVED_MIN: f64 = 0.95;
+/// The share of decisions that may be made without a store which is up, since a process that is kept off
+/// the cores for the timeout is as silent as one that is down.
+const DEGRADED_MAX: f64 = 0.005;
 
 pub struct Drill {
     is_long: bool,
@@ -52,7 +59,7 @@ impl Drill {
         f64::from(per_second) / if self.is_long { 1.0 } else { 10.0 }
     }
 
-    fn stage_seconds(&self) -> usize {
+    pub fn stage_seconds(&self) -> usize {
         if self.is_long { 10 } else { 2 }
     }
 
@@ -63,7 +70,12 @@ impl Drill {
 
     /// Starts a node with the default settings on each store, and waits until they know of each other.
     pub fn nodes(&self, stores: &[String]) -> Vec<Sluicegate> {
-        let start = |store: &String| launch().rules(&self.rules()).args(["--store", store]).start();
+        Self::nodes_under(&self.rules(), stores)
+    }
+
+    /// The same, under other rules.
+    pub fn nodes_under(rules: &str, stores: &[String]) -> Vec<Sluicegate> {
+        let start = |store: &String| launch().rules(rules).args(["--store", store]).start();
         let nodes: Vec<_> = stores.iter().map(start).collect();
         wait_for_fleet(&nodes);
         nodes
@@ -114,13 +126,15 @@ impl Outcome<'_> {
         (counts, seconds.len() as f64)
     }
 
-    /// Every request was decided, and none waited past the timeout and what a busy machine adds.
+    /// Every request was decided, and none waited past the timeout and [`SCHEDULING`].
     #[track_caller]
     pub fn assert_answered_in_time(&self) {
-        let slack = Duration::from_millis(if self.drill.is_long { 100 } else { 800 });
         assert_eq!(self.report.total.errors, 0, "{:?}", self.report.causes);
         let slowest = self.report.latency.max;
-        assert!(slowest <= StoreOptions::default().timeout + slack, "a check took {slowest:?}");
+        assert!(
+            slowest <= StoreOptions::default().timeout + SCHEDULING,
+            "a check took {slowest:?}"
+        );
     }
 
     /// No run of seconds admitted more than this rate of the long form, and so many seconds of it at once.
@@ -140,10 +154,7 @@ impl Outcome<'_> {
     pub fn assert_serves(&self, stages: Range<usize>, per_second: u32) {
         let (counts, seconds) = self.settled(stages);
         let share = counts.admitted as f64 / seconds / self.drill.scaled(per_second);
-        assert!(
-            share >= if self.drill.is_long { 0.95 } else { 0.7 },
-            "it admitted {share:.3} of the rate"
-        );
+        assert!(share >= SERVED_MIN, "it admitted {share:.3} of the rate");
     }
 
     /// The share of these stages' decisions that were made without the store.
@@ -152,14 +163,21 @@ impl Outcome<'_> {
         counts.degraded as f64 / counts.offered as f64
     }
 
-    /// In this stage the store decided, but for checks that a busy machine made miss the timeout.
+    /// In this stage the store decided.
     #[track_caller]
     pub fn assert_shared(&self, stage: usize) {
         let degraded = self.degraded(stage..stage + 1);
-        assert!(
-            degraded < if self.drill.is_long { 0.01 } else { 0.3 },
-            "{degraded:.3} were degraded"
-        );
+        assert!(degraded <= DEGRADED_MAX, "{degraded:.3} were degraded");
+    }
+
+    /// The bound for a fault that is no outage: the store decided from the first second to the last, so
+    /// the rule held but for [`DEGRADED_MAX`] of the requests.
+    #[track_caller]
+    pub fn assert_undisturbed(&self) {
+        let Counts { offered, degraded, .. } = self.report.total;
+        let excused = offered as f64 * DEGRADED_MAX;
+        assert!(degraded as f64 <= excused, "{degraded} of {offered} were degraded");
+        self.assert_rode_out(1.0 + excused / self.drill.scaled(LIMIT));
     }
 
     /// The bound for an outage of the whole store under overload, after which the last stage is shared:

@@ -6,11 +6,13 @@
 //! ```
 //!
 //! The short form runs a tenth of each rate, in stages of 2 s. The long form runs the whole rate in
-//! stages of 10 s, and allows less for a busy machine. Drills run one at a time.
+//! stages of 10 s. Both have the same bounds, which need a machine with nothing else to do. Drills run
+//! one at a time.
 
 mod config_centre;
 mod drill;
 mod network;
+mod quota;
 mod redis;
 mod servers;
 mod traffic;

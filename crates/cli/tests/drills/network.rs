@@ -27,7 +27,7 @@ fn two_of_five_nodes_cut_off_add_only_their_shares() {
     outcome.assert_answered_in_time();
     outcome.assert_within(LIMIT + LIMIT * 2 / 5, 1.0);
     outcome.assert_serves(0..5, LIMIT);
-    assert!(outcome.degraded(1..3) > 0.35);
+    assert!(outcome.degraded(1..3) > 0.38);
     outcome.assert_shared(4);
 }
 
@@ -38,7 +38,7 @@ fn a_delay_within_the_timeout_changes_nothing() {
     let nodes = drill.nodes(&vec![url; 3]);
     proxy.delay(Duration::from_millis(30));
     let outcome = drill.run(&drill.load(&nodes, 2 * LIMIT, 2), |_| {});
-    outcome.assert_rode_out(1.0 + outcome.report.total.degraded as f64 / drill.scaled(LIMIT));
+    outcome.assert_undisturbed();
 }
 
 #[test]

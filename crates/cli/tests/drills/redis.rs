@@ -14,7 +14,7 @@ fn outage(strike: fn(&Server), mend: fn(&Server)) {
         2 => mend(&redis.servers()[0]),
         _ => {}
     });
-    assert!(outcome.degraded(1..2) > 0.5);
+    assert!(outcome.degraded(1..2) > 0.95);
     outcome.assert_rode_out(OUTAGE_BURSTS);
 }
 
@@ -33,15 +33,16 @@ fn frozen() {
 #[test]
 #[ignore = "needs redis-server"]
 fn full() {
-    outage(
-        |server| server.order(&["CONFIG", "SET", "maxmemory", "1"]),
-        |server| server.order(&["CONFIG", "SET", "maxmemory", "0"]),
-    );
+    let (drill, redis) = (Drill::begin(), Redis::start(Form::Standalone));
+    let nodes = drill.nodes(&vec![redis.url(); 3]);
+    let fill = |_| redis.servers()[0].order(&["CONFIG", "SET", "maxmemory", "1"]);
+    drill.run(&drill.load(&nodes, 2 * LIMIT, 3), fill).assert_undisturbed();
 }
 
 /// The position among the servers of the first that has the bucket, and the bucket's key.
 fn find_bucket(redis: &Redis) -> (usize, String) {
-    let keys = redis.servers().iter().map(|server| server.call(&["KEYS", "sg:1:{???}*"]));
+    let buckets = format!("sg:1:{{???}}{}", "?".repeat(20));
+    let keys = redis.servers().iter().map(|server| server.call(&["KEYS", &buckets]));
     keys.enumerate().find(|(_, key)| !key.is_empty()).expect("the bucket is in use")
 }
 
@@ -81,12 +82,11 @@ fn resharded() {
     let outcome = drill.run(&drill.load(&nodes, 2 * LIMIT, 3), |_| {
         let (from, key) = find_bucket(&redis);
         let (from, to) = (&redis.servers()[from], &redis.servers()[(from + 1) % 3]);
-        let slot = from.call(&["CLUSTER", "KEYSLOT", &key]).parse().unwrap();
+        let slot = from.call(&["CLUSTER", "KEYSLOT", key.lines().next().unwrap()]).parse().unwrap();
         redis.begin_move(slot, from, to);
         redis.finish_move(slot, from, to);
     });
-    outcome.assert_shared(1);
-    outcome.assert_rode_out(1.0 + outcome.report.total.degraded as f64 / drill.scaled(LIMIT));
+    outcome.assert_undisturbed();
 }
 
 #[test]

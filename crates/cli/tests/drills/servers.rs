@@ -23,7 +23,7 @@ fn token_servers_killed_one_by_one() {
         _ => {}
     });
     (1..=2).for_each(|stage| outcome.assert_shared(stage));
-    assert!(outcome.degraded(3..4) > 0.5);
+    assert!(outcome.degraded(3..4) > 0.95);
     outcome.assert_rode_out(OUTAGE_BURSTS);
 }
 
@@ -37,8 +37,7 @@ fn a_rolling_restart_of_token_servers() {
         servers[stage - 1].stop();
         servers[stage - 1].restart();
     });
-    (1..4).for_each(|stage| outcome.assert_shared(stage));
-    outcome.assert_rode_out(1.0 + outcome.report.total.degraded as f64 / drill.scaled(LIMIT));
+    outcome.assert_undisturbed();
 }
 
 #[test]
@@ -52,6 +51,6 @@ fn the_only_token_server_killed_and_restarted() {
         2 => servers[0].restart(),
         _ => {}
     });
-    assert!(outcome.degraded(1..2) > 0.5);
+    assert!(outcome.degraded(1..2) > 0.95);
     outcome.assert_rode_out(OUTAGE_BURSTS);
 }
