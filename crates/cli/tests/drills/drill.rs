@@ -11,9 +11,10 @@ use sluicegate_testkit::{Launch, Sluicegate, http, wait_until};
 
 /// The fleet's limit a second, and its burst, in the long form.
 pub const LIMIT: u32 = 5000;
-/// The bursts that an outage allows: the rule's own, one as the nodes' shares take over, and one as
-/// the store does.
-pub const OUTAGE_BURSTS: f64 = 3.0;
+/// The bursts that an outage allows: the rule's own, and one as the nodes' shares take over.
+pub const OUTAGE_BURSTS: f64 = 2.0;
+/// One more if the store comes back without its buckets.
+pub const LOST_DATA_BURSTS: f64 = OUTAGE_BURSTS + 1.0;
 /// What two cores add to a check's time while they also run the load, every node and the fault.
 const SCHEDULING: Duration = Duration::from_millis(100);
 /// The share of a rate that must be admitted while more is offered.
@@ -126,15 +127,18 @@ impl Outcome<'_> {
         (counts, seconds.len() as f64)
     }
 
-    /// Every request was decided, and none waited past the timeout and [`SCHEDULING`].
+    /// Every request was decided, and none waited past the timeout.
     #[track_caller]
     pub fn assert_answered_in_time(&self) {
+        self.assert_answered_within(StoreOptions::default().timeout);
+    }
+
+    /// Every request was decided, and none waited past this and [`SCHEDULING`].
+    #[track_caller]
+    pub fn assert_answered_within(&self, wait: Duration) {
         assert_eq!(self.report.total.errors, 0, "{:?}", self.report.causes);
         let slowest = self.report.latency.max;
-        assert!(
-            slowest <= StoreOptions::default().timeout + SCHEDULING,
-            "a check took {slowest:?}"
-        );
+        assert!(slowest <= wait + SCHEDULING, "a check took {slowest:?}");
     }
 
     /// No run of seconds admitted more than this rate of the long form, and so many seconds of it at once.

@@ -43,13 +43,19 @@ fn a_delay_within_the_timeout_changes_nothing() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn a_delay_beyond_the_timeout_is_an_outage() {
+fn a_delay_beyond_the_timeout_holds_no_check_for_over_a_second() {
     let (drill, _redis, proxy, url) = start();
     let nodes = drill.nodes(&vec![url; 3]);
-    let outcome = drill.run(&drill.load(&nodes, 2 * LIMIT, 4), |stage| match stage {
+    let mut plan = drill.load(&nodes, 2 * LIMIT, 4);
+    // A store that is answering is waited for, so any check may take the whole round trip.
+    plan.connections *= 4;
+    let outcome = drill.run(&plan, |stage| match stage {
         1 => proxy.delay(Duration::from_millis(200)),
         3 => proxy.heal(),
         _ => {}
     });
-    outcome.assert_rode_out(OUTAGE_BURSTS);
+    outcome.assert_answered_within(Duration::from_secs(1));
+    outcome.assert_within(LIMIT, OUTAGE_BURSTS);
+    outcome.assert_serves(0..4, LIMIT);
+    outcome.assert_shared(3);
 }

@@ -3,10 +3,10 @@
 use sluicegate_testkit::redis::{Form, Redis, Security, Server};
 use sluicegate_testkit::{http, wait_until};
 
-use crate::drill::{Drill, LIMIT, OUTAGE_BURSTS, launch};
+use crate::drill::{Drill, LIMIT, LOST_DATA_BURSTS, OUTAGE_BURSTS, launch};
 
 /// Strikes Redis for stage 1 and mends it for the rest.
-fn outage(strike: fn(&Server), mend: fn(&Server)) {
+fn outage(strike: fn(&Server), mend: fn(&Server), bursts: f64) {
     let (drill, redis) = (Drill::begin(), Redis::start(Form::Standalone));
     let nodes = drill.nodes(&vec![redis.url(); 3]);
     let outcome = drill.run(&drill.load(&nodes, 2 * LIMIT, 4), |stage| match stage {
@@ -15,19 +15,19 @@ fn outage(strike: fn(&Server), mend: fn(&Server)) {
         _ => {}
     });
     assert!(outcome.degraded(1..2) > 0.95);
-    outcome.assert_rode_out(OUTAGE_BURSTS);
+    outcome.assert_rode_out(bursts);
 }
 
 #[test]
 #[ignore = "needs redis-server"]
 fn killed_and_restarted_empty() {
-    outage(Server::kill, Server::restart);
+    outage(Server::kill, Server::restart, LOST_DATA_BURSTS);
 }
 
 #[test]
 #[ignore = "needs redis-server"]
 fn frozen() {
-    outage(Server::freeze, Server::thaw);
+    outage(Server::freeze, Server::thaw, OUTAGE_BURSTS);
 }
 
 #[test]
@@ -58,8 +58,8 @@ fn failover(form: Form) {
         }
     });
     assert!(outcome.report.total.degraded > 0);
-    // The last leases, a quarter of a second's worth, may not have reached the replica.
-    outcome.assert_rode_out(OUTAGE_BURSTS + 0.25);
+    // The last leases, a third of a second's worth, may not have reached the replica.
+    outcome.assert_rode_out(OUTAGE_BURSTS + 0.32);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use sluicegate_testkit::Sluicegate;
 use sluicegate_testkit::redis::{Form, Redis};
 
-use crate::drill::{Drill, LIMIT, OUTAGE_BURSTS, launch};
+use crate::drill::{Drill, LIMIT, LOST_DATA_BURSTS, OUTAGE_BURSTS, launch};
 
 fn address(servers: &[Sluicegate]) -> String {
     let addresses: Vec<_> =
@@ -52,5 +52,5 @@ fn the_only_token_server_killed_and_restarted() {
         _ => {}
     });
     assert!(outcome.degraded(1..2) > 0.95);
-    outcome.assert_rode_out(OUTAGE_BURSTS);
+    outcome.assert_rode_out(LOST_DATA_BURSTS);
 }
