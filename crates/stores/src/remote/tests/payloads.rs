@@ -1,6 +1,9 @@
 //! What the server's half refuses.
 
-use sluicegate_core::{Charge, FixedWindow, HoldId, Key, Micros, Op, Quota, Renewal, Span};
+use sluicegate_core::engine::{Begun, Engine};
+use sluicegate_core::memory::Memory;
+use sluicegate_core::record::RecordOp;
+use sluicegate_core::*;
 
 use super::super::wire::{self, Body, Call, Entry, Reply};
 use super::super::{Permission, serve};
@@ -65,4 +68,80 @@ fn a_batch_that_comes_too_late_is_not_applied() {
     let failure = body(&host, &batch(&host, 1, b"k", &[window(1)])).unwrap().err();
     assert_eq!(failure, Some(Failure::uncharged("the batch reached the token server too late")));
     assert!(host.requests.lock().is_empty());
+}
+
+#[test]
+fn no_charge_however_extreme_or_damaged_gets_past_the_server_to_make_the_engine_panic() {
+    let (host, mut random) = (Host::new(None), fastrand::Rng::with_seed(3));
+    let memory = Arc::new(Memory::new(1000, std::array::from_fn(|at| at as u8)));
+    let engine = Engine::new(memory, Arc::new(Membership::new(NodeId(1))), None);
+    let (policy, mut now) = (Arc::default(), Timestamp(1_900_000_000_000_000));
+    let (mut applied, mut refused) = (0, 0);
+    for _ in 0..20_000 {
+        let mut number =
+            || random.choice([0, 1, 7, 1_000_000, 1 << 52, TOKENS_MAX, u64::MAX]).unwrap();
+        let [a, b, c, d, e, f, tokens] = std::array::from_fn(|_| number());
+        let Some(rate) = Rate::new(a, Micros(b)) else { continue };
+        let (bucket, period, at) = (TokenBucket { rate, burst: c }, Micros(d), Timestamp(e));
+        let quotas = [
+            Quota::TokenBucket(bucket),
+            Quota::Throttle(bucket),
+            Quota::LeakyBucket(LeakyBucket { rate, max_wait: period }),
+            Quota::SlidingWindow(SlidingWindow { limit: c, period, sub_windows: a as u32 }),
+            Quota::FixedWindow(FixedWindow { limit: c, span: Span::Every(period) }),
+            Quota::Record(period),
+            Quota::Concurrency(Concurrency { limit: c, hold: period }),
+            Quota::WarmUp(WarmUp {
+                rate,
+                period,
+                cold_factor_permille: c as u32,
+                saves: Micros(e),
+                max_wait: Micros(f),
+            }),
+        ];
+        let id = HoldId([0; 16]);
+        let ops = [
+            Op::Take,
+            Op::Hold(id),
+            Op::Borrow { max_wait: Micros(f) },
+            Op::Peek,
+            Op::Force,
+            Op::Refund,
+            Op::Undo { at },
+            Op::Release { id, at },
+            Op::Lease(Renewal {
+                date: at,
+                spent: a as u32,
+                kept: b as u32,
+                returned: c as u32,
+                ttl: f as u32,
+            }),
+            Op::Queue { after: Micros(f) },
+            Op::Backdate { age: Micros(f) },
+            Op::Return { at },
+            Op::Clear,
+            Op::List,
+            Op::Record(RecordOp::Claim([0; 16])),
+            Op::Record(RecordOp::Settle),
+            Op::Record(RecordOp::Withdraw(at)),
+            Op::Redate { from: at, to: Timestamp(f) },
+            Op::Reset,
+        ];
+        let charge =
+            Charge::new(random.choice(quotas).unwrap(), tokens, random.choice(ops).unwrap());
+        let mut payload = batch(&host, u64::MAX, &[random.u8(..8)], &[charge; 2]);
+        if random.u8(..4) == 0 {
+            let place = random.usize(..payload.len());
+            payload[place] = random.u8(..);
+        }
+        refused += u32::from(body(&host, &payload).is_err());
+        now = now + Micros(random.u64(..2000));
+        for request in host.requests.lock().drain(..) {
+            applied += u32::from(matches!(
+                engine.apply(&policy, request, now.into(), |_| ()),
+                Begun::Done(())
+            ));
+        }
+    }
+    assert!(applied > 1000 && refused > 1000, "{applied} applied, {refused} refused");
 }
