@@ -189,9 +189,9 @@ impl Outcome<'_> {
     #[track_caller]
     pub fn assert_rode_out(&self, bursts: f64) {
         let stages = self.report.seconds.len() / self.drill.stage_seconds();
-        self.assert_answered_in_time();
         self.assert_within(LIMIT, bursts);
         self.assert_serves(0..stages, LIMIT);
         self.assert_shared(stages - 1);
+        self.assert_answered_in_time();
     }
 }

@@ -24,11 +24,11 @@ fn two_of_five_nodes_cut_off_add_only_their_shares() {
         3 => proxy.heal(),
         _ => {}
     });
-    outcome.assert_answered_in_time();
     outcome.assert_within(LIMIT + LIMIT * 2 / 5, 1.0);
     outcome.assert_serves(0..5, LIMIT);
     assert!(outcome.degraded(1..3) > 0.38);
     outcome.assert_shared(4);
+    outcome.assert_answered_in_time();
 }
 
 #[test]
@@ -54,8 +54,8 @@ fn a_delay_beyond_the_timeout_holds_no_check_for_over_a_second() {
         3 => proxy.heal(),
         _ => {}
     });
-    outcome.assert_answered_within(Duration::from_secs(1));
     outcome.assert_within(LIMIT, OUTAGE_BURSTS);
     outcome.assert_serves(0..4, LIMIT);
     outcome.assert_shared(3);
+    outcome.assert_answered_within(Duration::from_secs(1));
 }
