@@ -1,0 +1,37 @@
+# What the scripts of the Python, Node and Go packages share. They run in their own folder.
+# shellcheck shell=bash
+
+root=$(cd ../.. && pwd)
+target=${CARGO_TARGET_DIR:-$root/target}
+PATH=$PATH:/usr/sbin
+
+# A folder outside the checkout. It goes when the script ends, as do the servers that it started.
+outside=$(mktemp -d)
+servers=()
+trap '((${#servers[@]} == 0)) || kill "${servers[@]}"; wait; rm -rf "$outside"' EXIT
+
+# Builds the server in a cargo profile, with any further arguments, and puts it on PATH.
+build_server() {
+  cargo build --quiet --locked --profile "$1" --package sluicegate-cli --bins "${@:2}"
+  PATH=$target/${1/#dev/debug}:$target/${1/#dev/debug}/examples:$PATH
+}
+
+# Starts a Redis on a free port, and sets `redis` to its address.
+start_redis() {
+  local port
+  port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+  redis-server --bind 127.0.0.1 --port "$port" --save '' --dir "$outside" >/dev/null &
+  servers+=($!)
+  # shellcheck disable=SC2034
+  redis=127.0.0.1:$port
+  await redis-cli -p "$port" ping
+}
+
+# Runs a command until it succeeds, for up to ten seconds.
+await() {
+  for _ in {1..100}; do
+    if "$@" &>/dev/null; then return; fi
+    sleep 0.1
+  done
+  "$@"
+}
