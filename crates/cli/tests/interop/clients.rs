@@ -1,4 +1,4 @@
-//! The example for each language, on its usual Redis client.
+//! Each language's usual Redis client, with its own handshake, against the server.
 
 use std::process::Command;
 
@@ -8,14 +8,14 @@ const RULES: &str = "rules:
   - {name: orders, match: {api: order}, per: [user], limit: 2/h}
   - {name: slots, match: {user: bob}, algorithm: concurrency, limit: 1, hold: 1h}";
 
-fn checks_orders(example: impl Fn() -> Command) {
+fn checks_orders(client: impl Fn() -> Command) {
     for token in [None, Some(("SLUICEGATE_TOKEN", "secret"))] {
         let launch =
             token.iter().fold(sluicegate(RULES), |launch, (name, value)| launch.env(name, value));
         let server = launch.start();
         let run = |user: &str| {
             let port = server.address("resp").port().to_string();
-            let output = example().args([&port, user]).envs(token).output().unwrap();
+            let output = client().args([&port, user]).envs(token).output().unwrap();
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
             String::from_utf8(output.stdout).unwrap()
         };
@@ -51,7 +51,10 @@ fn go_redis() {
 #[ignore = "needs integrations/setup"]
 fn redis_py() {
     checks_orders(|| {
-        with(tool("python/bin/python"), repository("integrations/clients/python/check.py"))
+        with(
+            tool("python/bin/python"),
+            repository("crates/cli/tests/interop/clients/python/check.py"),
+        )
     });
 }
 

@@ -1,7 +1,7 @@
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>sluicegate</groupId>
-  <artifactId>jedis-example</artifactId>
+  <artifactId>jedis-test</artifactId>
   <version>0.1.0</version>
 
   <dependencies>

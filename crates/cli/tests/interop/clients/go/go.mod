@@ -1,4 +1,4 @@
-module sluicegate-go-example
+module go-redis-test
 
 go 1.26.0
 
