@@ -119,7 +119,7 @@ impl Fleet {
         let (tokens, now) = (op.charge.tokens, now.steady);
         let cached = cache.assess(&op.charge, now);
         match op.charge.op {
-            Op::Take => cache.count(tokens, now),
+            Op::Take if asks_alone => cache.count(tokens, now),
             _ if op.takes => cache.notice(now),
             _ => {}
         }
@@ -252,7 +252,12 @@ impl Fleet {
                     }
                 }
                 Place::Lease { .. } => {
-                    self.leases.with(op.id, |cache| cache.put_back(tokens, op.place));
+                    let is_back = self.leases.with(op.id, |cache| cache.put_back(tokens, op.place));
+                    // A renewal often rides with the very request, and has then reported them as spent.
+                    let reversal = op.reversal(age + self.settings.timeout);
+                    if is_back == Some(false) && reversal.op == Op::Refund {
+                        self.correct(to_store(op, reversal));
+                    }
                     op.verdict.level.remaining += tokens;
                 }
                 Place::Outage => self.undo_on_outage_share(policy, op, now),

@@ -116,11 +116,10 @@ impl BucketCache {
     }
 
     /// Takes back a request that another bucket denied: its leased tokens, and its part in the demand.
-    pub(in crate::fleet) fn put_back(&mut self, tokens: u64, place: Place) {
+    /// Says whether the lease has the tokens again.
+    pub(in crate::fleet) fn put_back(&mut self, tokens: u64, place: Place) -> bool {
         self.demand.uncount(tokens);
-        if let Some(pool) = &mut self.pool {
-            pool.put_back(tokens, place);
-        }
+        self.pool.as_mut().is_some_and(|pool| pool.put_back(tokens, place))
     }
 
     /// How full the bucket is, as far as this node can tell.

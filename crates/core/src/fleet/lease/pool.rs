@@ -161,16 +161,18 @@ impl LeasePool {
         )
     }
 
-    /// Takes back the tokens of a request that was denied after all. Those that a renewal has reported
-    /// meanwhile stay spent.
-    pub(super) fn put_back(&mut self, tokens: u64, place: Place) {
+    /// Takes back the tokens of a request that was denied after all. Says whether it could: those that a
+    /// renewal has reported meanwhile count as spent at the store.
+    pub(super) fn put_back(&mut self, tokens: u64, place: Place) -> bool {
         if let Place::Lease { serial, slice } = place
             && serial == self.serial
             && let Some(rest) = self.used[usize::from(slice)].tokens.checked_sub(tokens as u32)
         {
             self.used[usize::from(slice)].tokens = rest;
             self.left += tokens;
+            return true;
         }
+        false
     }
 
     fn horizon(&self) -> Micros {
