@@ -1,5 +1,7 @@
 //! One bucket's part in a request.
 
+use std::num::NonZeroU64;
+
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -116,6 +118,38 @@ pub(crate) enum Role {
     Marker,
 }
 
+/// Names a flow on every node: a key's digest, with its priority in the lowest bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct FlowId(NonZeroU64);
+
+impl FlowId {
+    const PRIORITY: u64 = 0xF;
+    const IS_REGULAR: u64 = 0x10;
+    const IS_SET: NonZeroU64 = NonZeroU64::new(0x20).unwrap();
+
+    pub(crate) fn regular(priority: u32, key: u64) -> Self {
+        Self(Self::newcomers(priority).0 | Self::IS_REGULAR | key << 6)
+    }
+
+    /// The one flow of all the keys in a priority that are new.
+    pub(crate) fn newcomers(priority: u32) -> Self {
+        Self(Self::IS_SET | u64::from(priority))
+    }
+
+    pub(crate) fn is_regular(self) -> bool {
+        self.0.get() & Self::IS_REGULAR != 0
+    }
+
+    /// What its key's flows in all priorities have in common.
+    pub(crate) fn key(self) -> u64 {
+        self.0.get() >> 6
+    }
+
+    pub(crate) fn priority(self) -> usize {
+        (self.0.get() & Self::PRIORITY) as usize
+    }
+}
+
 /// One bucket's part in a request: what is charged to it and, once it is placed, what came of that.
 #[derive(Clone, Debug)]
 pub struct BucketOp<'a> {
@@ -154,6 +188,8 @@ pub struct BucketOp<'a> {
     /// For how long a stage refuses the request, for the reason in `cause`; zero if none does.
     pub(crate) refusal: Micros,
     pub(crate) role: Role,
+    /// The flow that it has been counted in, while its bucket runs low.
+    pub(crate) flow: Option<FlowId>,
     /// What it brings to a record or a total. Once it is placed, what a record or a list gave back, or for
     /// a rule's own operation its [`total`](Self::total).
     pub(crate) payload: Option<Payload>,
@@ -183,6 +219,7 @@ impl<'a> BucketOp<'a> {
             token: None,
             refusal: Micros::ZERO,
             role: Role::Plain,
+            flow: None,
             payload: None,
         }
     }
@@ -318,6 +355,7 @@ impl<'a> BucketOp<'a> {
             token,
             refusal,
             role,
+            flow,
             ref payload,
         } = *self;
         let key = Key::from_bytes(key.as_bytes()).into_owned();
@@ -341,6 +379,7 @@ impl<'a> BucketOp<'a> {
             token,
             refusal,
             role,
+            flow,
             payload: payload.clone(),
         }
     }

@@ -14,5 +14,6 @@
 
 pub use sluicegate_core::protect::Position;
 pub use sluicegate_core::stage::{
-    AdaptiveLimit, BreakerStatus, Change, Event, LoadError, Protections, TightenedKey,
+    AdaptiveLimit, BreakerStatus, Change, Event, LoadError, PriorityShare, Protections, Shedding,
+    TightenedKey,
 };

@@ -1,4 +1,4 @@
-//! Shows how an adaptive limit and anomaly detection cope with overload.
+//! Shows how an adaptive limit, fair shares and anomaly detection cope with overload.
 
 use std::path::PathBuf;
 
@@ -11,6 +11,12 @@ struct Flags {
     /// Run for 42 s against a real HTTP service on loopback, in place of the simulation
     #[arg(long)]
     real: bool,
+    /// Run four merchants under one total instead, with and without fair shares
+    #[arg(long, conflicts_with_all = ["real", "workers"])]
+    fair: bool,
+    /// With --fair: run for a minute on three nodes that share this store
+    #[arg(long, requires = "fair", value_name = "URL")]
+    store: Option<String>,
     /// The backend's workers, each good for 50 calls a second [default: 100, or 20 with --real]
     #[arg(long, value_parser = clap::value_parser!(u16).range(2..=1000))]
     workers: Option<u16>,
@@ -29,8 +35,22 @@ fn row(name: &str, Figures { recovery, goodput, regained, swing }: Figures) {
     println!("| {name} | {recovery} | {goodput:.1}% | {regained} | ±{swing:.1}% |");
 }
 
+fn merchants(store: Option<&str>, seed: u64, plot: Option<PathBuf>) -> anyhow::Result<()> {
+    let plain = overload::share_total(false, store, seed)?;
+    let fair = overload::share_total(true, store, seed)?;
+    println!("| Merchant | Asks a second | Admitted, plain | Admitted, fair |\n|---|---|---|---|");
+    for (index, merchant) in overload::MERCHANTS.iter().enumerate() {
+        let ((asked, plain), (_, fair)) = (plain[index].contended(), fair[index].contended());
+        println!("| {} | {asked:.1} | {plain:.1} | {fair:.1} |", merchant.name);
+    }
+    plot.map_or(Ok(()), |file| overload::plot_shares(&plain, &fair, &file))
+}
+
 fn main() -> anyhow::Result<()> {
-    let Flags { real, workers, seed, plot } = Flags::parse();
+    let Flags { real, fair, store, workers, seed, plot } = Flags::parse();
+    if fair {
+        return merchants(store.as_deref(), seed, plot);
+    }
     let (usual_workers, phase) = if real { (20, 14) } else { (100, 30) };
     let scenario = Scenario { workers: workers.unwrap_or(usual_workers).into(), phase, seed };
     let runs = if real {

@@ -2,6 +2,7 @@
 //!
 //! [`simulate`] runs that on a manual clock and [`serve`] for real; both give a [`Timeline`].
 
+mod merchants;
 mod neighbour;
 mod plot;
 mod real;
@@ -10,8 +11,9 @@ mod timeline;
 
 use std::time::Duration;
 
+pub use merchants::{MERCHANTS, Merchant, Served, share_total};
 pub use neighbour::{Neighbours, retry_loop};
-pub use plot::plot;
+pub use plot::{plot, plot_shares};
 pub use real::serve;
 pub use simulation::{Policy, simulate};
 pub use timeline::{Figures, Timeline};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-use super::{Scenario, TARGET, Timeline};
+use super::{MERCHANTS, Scenario, Served, TARGET, Timeline};
 
 /// Told apart with any kind of colour vision.
 const COLOURS: [RGBColor; 3] =
@@ -38,25 +38,46 @@ pub fn plot(scenario: &Scenario, runs: &[(&str, Timeline)], file: &Path) -> anyh
         1.4 * whole,
         ("capacity", capacity.clone()),
         limits,
+        Some((90, 84)),
     )?;
     let p99 = lines(&|run| by_second(run.p99().into_iter().map(millis).collect()));
     let guide = ("twice the target", vec![(0.0, deadline), (3.0 * phase, deadline)]);
-    panel(&areas[1], "p99 latency, ms (cut off at 1,200)", 1200.0, guide, p99)?;
+    panel(&areas[1], "p99 latency, ms (cut off at 1,200)", 1200.0, guide, p99, Some((90, 0)))?;
     let goodput = lines(&|run| by_second(run.goodput()));
     let title = format!("Goodput: responses within {deadline} ms, a second");
-    panel(&areas[2], &title, 1.4 * whole, ("capacity", capacity), goodput)?;
+    panel(&areas[2], &title, 1.4 * whole, ("capacity", capacity), goodput, Some((90, 84)))?;
     Ok(page.present()?)
 }
 
+/// Draws each merchant's demand, and what it was admitted without `fair` and with it.
+pub fn plot_shares(plain: &[Served; 4], fair: &[Served; 4], file: &Path) -> anyhow::Result<()> {
+    let page = SVGBackend::new(file, (880, 600)).into_drawing_area();
+    page.fill(&WHITE)?;
+    let by_second = |each: &[f64]| (0..).map(|at| f64::from(at) + 0.5).zip(each.to_vec()).collect();
+    for (index, area) in page.split_evenly((2, 2)).iter().enumerate() {
+        let (plain, fair) = (&plain[index], &fair[index]);
+        let title = format!("{}: requests a second", MERCHANTS[index].name);
+        let top = 1.1 * fair.asked.into_iter().fold(0.0, f64::max);
+        let lines = vec![
+            ("admitted, plain", by_second(&plain.admitted)),
+            ("admitted, fair", by_second(&fair.admitted)),
+        ];
+        let legend = (index == 0).then_some((92, 56));
+        panel(area, &title, top, ("demand", by_second(&fair.asked)), lines, legend)?;
+    }
+    Ok(page.present()?)
+}
+
+/// Draws up to three `lines` beside a `guide`, with their names at the pixel `legend`.
 fn panel(
     area: &DrawingArea<SVGBackend<'_>, Shift>,
     title: &str,
     top: f64,
     guide: (&str, Points),
     lines: Vec<(&str, Points)>,
+    legend: Option<(i32, i32)>,
 ) -> anyhow::Result<()> {
-    let (end, level) = guide.1.last().copied().unwrap_or_default();
-    let guide_is_low = level < top / 2.0;
+    let end = guide.1.last().map_or(0.0, |point| point.0.ceil());
     let mut chart = ChartBuilder::on(area)
         .caption(title, (FONT.0, 20))
         .margin(8)
@@ -73,7 +94,10 @@ fn panel(
         .x_label_formatter(&|seconds| format!("{seconds} s"))
         .y_label_formatter(&|figure| format!("{figure}"))
         .draw()?;
-    let styles = COLOURS.map(|colour| colour.stroke_width(2));
+    let styles = COLOURS
+        .map(|colour| colour.stroke_width(2))
+        .into_iter()
+        .skip(usize::from(lines.len() == 2));
     for ((name, points), style) in
         [(guide, BLACK.into())].into_iter().chain(lines.into_iter().zip(styles))
     {
@@ -83,7 +107,8 @@ fn panel(
             .label(name)
             .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
     }
-    let place = SeriesLabelPosition::Coordinate(90, if guide_is_low { 0 } else { 84 });
+    let Some((x, y)) = legend else { return Ok(()) };
+    let place = SeriesLabelPosition::Coordinate(x, y);
     let mut legend = chart.configure_series_labels();
     Ok(legend.position(place).label_font(FONT).background_style(WHITE.mix(0.8)).draw()?)
 }

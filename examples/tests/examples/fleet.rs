@@ -75,10 +75,25 @@ fn nodes_share_one_cold_pace(store: &str) {
     assert!(admitted > 0.0 && admitted <= 200.0 * seconds + 15.0, "{admitted} in {seconds} s");
 }
 
+fn a_flood_on_one_node_leaves_room_for_a_merchant_on_another(store: &str) {
+    let rule = "{name: fair, limit: 200/s, fair: {per: [merchant]}}";
+    let ([loud, quiet], mut in_a_row) = ([(); 2].map(|()| node(store, rule)), 0);
+    wait_until("the quiet merchant to pass while its node knows of the flood", || {
+        let denied = (0..100).filter(|_| !loud.check(&[("merchant", "loud")]).is_allowed()).count();
+        let passes = quiet.check(&[("merchant", "quiet")]).is_allowed();
+        let shedding = quiet.protections().shedding();
+        let is_known = shedding.first().is_some_and(|it| it.priorities[0].keys == 2);
+        in_a_row = if passes && is_known && denied > 0 { in_a_row + 1 } else { 0 };
+        std::thread::sleep(Duration::from_millis(20));
+        in_a_row == 20
+    });
+}
+
 fn protections_hold(store: &str) {
     an_adaptive_limit_is_one_limit(store);
     slots_are_shared_and_any_node_ends_a_ticket(store);
     nodes_share_one_cold_pace(store);
+    a_flood_on_one_node_leaves_room_for_a_merchant_on_another(store);
 }
 
 fn token_server() -> (Server, String) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sluicegate_examples::overload::{Policy, Scenario, retry_loop, simulate};
+use sluicegate_examples::overload::{Policy, Scenario, retry_loop, share_total, simulate};
 
 #[test]
 fn an_adaptive_limit_follows_capacity_alone_and_in_a_fleet() {
@@ -20,6 +20,18 @@ fn a_static_limit_and_aimd_miss_the_targets() {
         let figures = simulate(scenario, policy).figures(&scenario);
         assert!(!figures.meet_targets(), "{policy:?}: {figures:?}");
     }
+}
+
+#[test]
+fn fair_shares_spare_the_quiet_merchants_and_go_by_weight() {
+    let run = |is_fair| share_total(is_fair, None, 1).unwrap().map(|it| it.contended());
+    let ([looping, sale, steady, small], plain) = (run(true), run(false));
+    assert!(steady.1 >= 0.99 * steady.0 && small.1 >= 0.99 * small.0, "{steady:?} {small:?}");
+    let level = (500.0 - steady.0 - small.0) / 4.0;
+    for (admitted, weight) in [(looping.1, 1.0), (sale.1, 3.0)] {
+        assert!((admitted / (weight * level) - 1.0).abs() < 0.05, "{admitted} at {level}");
+    }
+    assert!(plain[3].1 < 0.4 * small.0, "{plain:?}");
 }
 
 #[test]

@@ -57,6 +57,22 @@ pub fn algorithms() {
     ] {
         compare(name, &keys, check(&merchant_rule(fields)), check(&bucket));
     }
+
+    table(
+        "A total that is not overloaded, 10,000 merchants, ns a check",
+        &["Rule", "This rule", "Plain total", "Slower by"],
+    );
+    let total = |fields: &str| limiter(&format!("{{name: total, {ROOMY}, {fields}}}"));
+    for (name, fields) in [
+        ("with fair shares", "fair: {per: [merchant]}"),
+        (
+            "with priorities and weighted shares",
+            "priorities: [{api: checkout}], \
+             fair: {per: [merchant], weights: [{when: {plan: gold}, weight: 3}]}",
+        ),
+    ] {
+        compare(name, &keys, check(&total(fields)), check(&total("")));
+    }
 }
 
 /// Keys whose ranks are drawn evenly on a logarithmic scale, which is Zipf's law.

@@ -249,9 +249,10 @@ impl Engine {
         self.count_shares(policy, now);
     }
 
-    /// Moves the adaptive limits, and ages breakers and anomalies. Call it every [`TICK`] of the wall clock.
+    /// Moves adaptive limits and fair shares, and ages breakers and anomalies. Call it every [`TICK`] of the wall clock.
     pub fn tick_stages(&self, now: Timestamp) {
-        self.protections.tick(&self.membership, now);
+        let nodes = self.fleet.as_ref().map_or(1, |fleet| fleet.size() as u32);
+        self.protections.tick(&self.membership, nodes, now);
     }
 
     /// The Sentinel clients of a namespace, on all nodes.
@@ -362,6 +363,15 @@ fn conclude_stages<'a>(
     let receipt = state.id.filter(|_| admitted).and_then(|id| Receipt::of(ops, id, began.wall));
     let admission =
         record.filter(|_| admitted).map(|record| (record, sequel.admission(policy, ops, true)));
+    for position in 0..ops.len() {
+        let rule = ops[position].rule.filter(|_| !ops[position].is_secondary);
+        if let Some(stages) = rule.and_then(|rule| policy.list[rule as usize].stages.as_ref())
+            && let Some(sharing) = &stages.sharing
+        {
+            let is_repeat = known.is_some();
+            sharing.hear(ops, position, (admitted, is_repeat), policy.rules(), began.wall);
+        }
+    }
     let ops = ruling::fold(ops);
     for op in ops {
         if let Some(stages) = op.rule.and_then(|rule| policy.list[rule as usize].stages.as_ref()) {

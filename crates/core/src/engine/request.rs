@@ -189,7 +189,7 @@ impl<'a> List<'_, 'a> {
 
     #[inline(always)]
     fn add(&mut self, selected: Selected<'_, 'a>, terms: &Terms) {
-        let Selected { index, quota, key, bucket, blocked_until, .. } = selected;
+        let Selected { index, quota, key, bucket, blocked_until, flow } = selected;
         let rule = &self.policy.list[index];
         let (tokens, op) = match terms.cost {
             0 if terms.is_admission() => (1, Op::Peek),
@@ -209,7 +209,7 @@ impl<'a> List<'_, 'a> {
         }
         if let Some(stages) = &rule.stages {
             self.is_staged = true;
-            stages.before(self.ops, terms, self.policy.rules(), &mut self.context);
+            stages.before(self.ops, terms, flow, self.policy.rules(), &mut self.context);
         }
     }
 

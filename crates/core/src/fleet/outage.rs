@@ -34,7 +34,7 @@ const SALTS: [BucketId; 3] = [
 ];
 
 impl Fleet {
-    fn size(&self) -> u64 {
+    pub(crate) fn size(&self) -> u64 {
         self.size.load(Relaxed).max(1).into()
     }
 

@@ -30,7 +30,8 @@ pub struct Selected<'r, 'v> {
 pub struct Flow {
     /// The first of the rule's `priorities` that fits, from 0; their number if none does.
     pub priority: u32,
-    /// A digest of the values of `fair.per`, the same on every node; 0 without `fair`.
+    /// A quick hash of the values of `fair.per`, the same on every node; 0 without `fair`. It hides no
+    /// secret, so only a [digest](crate::FleetSecret::digest) of it may leave the process.
     pub key: u64,
     /// The first of the `weights` that fits, or 1.
     pub weight: u32,
@@ -182,7 +183,7 @@ impl Rules {
         now: Timestamp,
     ) -> Selected<'r, 'v> {
         let secret = self.tables.secret();
-        let flow = selector.flows.as_ref().map(|flows| flows.of(request, secret));
+        let flow = selector.flows.as_ref().map(|flows| flows.of(request));
         let (allowance, blocked_until) = selector.allowance(request, secret, now);
         let (quota, bucket) = (&allowance.quota, allowance.bucket);
         match request.borrowed_key(&selector.per) {

@@ -215,14 +215,14 @@ pub(super) struct Weight {
 
 impl Flows {
     #[inline]
-    pub fn of(&self, request: &Request<'_>, secret: &FleetSecret) -> Flow {
+    pub fn of(&self, request: &Request<'_>) -> Flow {
         let priority = self.priorities.each_fitting(request, |level, _| ControlFlow::Break(level));
         let weight = self.weights.each_fitting(request, |_, own| ControlFlow::Break(own.weight));
         Flow {
             priority: priority.unwrap_or(self.priorities.items().len()) as u32,
             key: match self.per[..] {
                 [] => 0,
-                _ => secret.digest(request.key(&self.per).as_bytes()).0 as u64,
+                _ => twox_hash::XxHash3_128::oneshot(request.key(&self.per).as_bytes()) as u64,
             },
             weight: weight.unwrap_or(1),
         }

@@ -54,6 +54,10 @@ pub enum Event {
     KeyTightened,
     /// A tightened key was released.
     KeyReleased,
+    /// A bucket began to shed requests by priority and fair share, or in shadow mode would have.
+    SheddingStarted,
+    /// It stopped.
+    SheddingEnded,
 }
 
 impl Display for Event {
@@ -67,6 +71,8 @@ impl Display for Event {
             Self::BreakerClosed => f.write_str("breaker closed"),
             Self::KeyTightened => f.write_str("key tightened"),
             Self::KeyReleased => f.write_str("key released"),
+            Self::SheddingStarted => f.write_str("shedding started"),
+            Self::SheddingEnded => f.write_str("shedding ended"),
         }
     }
 }

@@ -7,6 +7,7 @@
 mod adaptive;
 mod anomaly;
 mod breaker;
+mod fair;
 mod keyed;
 mod lockout;
 mod log;
@@ -26,6 +27,8 @@ use self::anomaly::Anomalies;
 pub use self::anomaly::TightenedKey;
 pub use self::breaker::BreakerStatus;
 use self::breaker::Breakers;
+use self::fair::Sharing;
+pub use self::fair::{PriorityShare, Shedding};
 use self::lockout::Lockout;
 use self::log::Log;
 pub use self::log::{Change, Event};
@@ -34,7 +37,7 @@ pub use self::protections::{LoadError, Protections};
 pub use self::terms::{Action, Terms};
 use crate::op::{BreakerToken, BucketOp, BucketOps, Role};
 use crate::protect::Call;
-use crate::rules::{Count, Rule, Rules, Unit, Warming};
+use crate::rules::{Count, Flow, Rule, Rules, Unit, Warming};
 use crate::{Charge, Family, HoldId, Key, Micros, Op, Quota, RuleName, Timestamp, WarmUp};
 
 /// How a call ended.
@@ -77,6 +80,7 @@ pub(crate) struct Stages {
     breakers: Option<Breakers>,
     adapter: Option<Adapter>,
     anomalies: Option<Anomalies>,
+    pub(crate) sharing: Option<Sharing>,
     counts_errors: bool,
     pub(crate) lockout: Option<Lockout>,
     pub(crate) meter: Option<Meter>,
@@ -94,6 +98,7 @@ impl Stages {
             Anomalies::new(settings, (name, rule.mode), earlier)
         });
         let adapter = Adapter::new(rule, earlier.and_then(|it| it.adapter.as_ref()));
+        let sharing = Sharing::new(rule, earlier.and_then(|it| it.sharing.as_ref()));
         let counts_errors = rule.count == Count::Errors;
         let needs_stages = breakers.is_some()
             || counts_errors
@@ -101,6 +106,7 @@ impl Stages {
             || rule.usage.is_some()
             || anomalies.is_some()
             || adapter.is_some()
+            || sharing.is_some()
             || rule.unit == Unit::Requests
             || rule.warm_up.is_some()
             || rule.per_client.is_some()
@@ -112,6 +118,7 @@ impl Stages {
             breakers,
             adapter,
             anomalies,
+            sharing,
             counts_errors,
             lockout: rule.lock_for.map(|lasts| Lockout::new(name, lasts, counts_errors)),
             meter: rule.usage.as_ref().map(|usage| Meter::new(name, usage)),
@@ -140,6 +147,7 @@ impl Stages {
         &self,
         ops: &mut BucketOps<'_>,
         terms: &Terms,
+        flow: Option<Flow>,
         rules: &Rules,
         context: &mut Context,
     ) {
@@ -161,6 +169,9 @@ impl Stages {
         let anomalies = self.anomalies.as_ref().filter(|_| own.charge.op.is_admission());
         if let Some(restraint) = anomalies.and_then(|it| it.watch(own, &self.log, context.now)) {
             ops.push(restraint);
+        }
+        if let (Some(sharing), Some(flow)) = (&self.sharing, flow) {
+            sharing.admit(&mut ops[position], flow, rules, context.now);
         }
         let own = &ops[position];
         if let Some(pace) = self.warm_up.and_then(|warming| pace(&own.charge.quota, warming)) {

@@ -8,13 +8,16 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use arc_swap::ArcSwap;
 
 use super::adaptive::Report;
-use super::{AdaptiveLimit, BreakerStatus, Change, Stages, TightenedKey};
+use super::fair::Reports;
+use super::{AdaptiveLimit, BreakerStatus, Change, Shedding, Stages, TightenedKey};
 use crate::membership::Membership;
 use crate::rules::Rules;
 use crate::{Family, RuleName, Timestamp};
 
 /// The membership's topic for adaptive limits; the number is the version of its format.
 const ADAPTIVE_TOPIC: &str = "adaptive.1";
+/// The same for priorities and fair shares.
+const FAIR_TOPIC: &str = "fair.1";
 /// Load may overshoot 1, but a figure above this is a percentage by mistake.
 const LOAD_MAX: f64 = 2.0;
 
@@ -41,8 +44,8 @@ pub struct Protections {
     /// Says how keys may be shown.
     rules: ArcSwap<Rules>,
     ticked_at: AtomicU64,
-    /// Whether the membership holds reports of this node.
-    has_reported: AtomicBool,
+    /// Whether the membership holds reports of this node on adaptive limits, and on fair shares.
+    has_reported: [AtomicBool; 2],
 }
 
 impl Protections {
@@ -84,13 +87,19 @@ impl Protections {
         self.collect(of_rule).concat()
     }
 
-    /// How many keys the breakers and the anomaly detection of all rules remember.
+    /// The buckets that shed requests by `priorities` and `fair` now.
+    pub fn shedding(&self) -> Vec<Shedding> {
+        self.collect(|name, stages| Some(stages.sharing.as_ref()?.status(name, &self.rules.load())))
+            .concat()
+    }
+
+    /// How many keys the breakers, the anomaly detection and the fair shares of all rules remember.
     pub fn keys(&self) -> usize {
         let of_rule = |_, stages: &Stages| {
             let circuits = stages.breakers.iter().map(|it| it.circuits.len());
-            Some(
-                circuits.chain(stages.anomalies.iter().map(|it| it.seen.keys.len())).sum::<usize>(),
-            )
+            let histories = stages.anomalies.iter().map(|it| it.seen.keys.len());
+            let flows = stages.sharing.iter().map(|it| it.len());
+            Some(circuits.chain(histories).chain(flows).sum::<usize>())
         };
         self.collect(of_rule).into_iter().sum()
     }
@@ -125,9 +134,10 @@ impl Protections {
         installed
     }
 
-    /// Called every 100 ms of the limiter's clock, as far as that clock moves.
-    pub(crate) fn tick(&self, membership: &Membership, now: Timestamp) {
+    /// Called every 100 ms of the limiter's clock, as far as that clock moves, in a fleet of `nodes`.
+    pub(crate) fn tick(&self, membership: &Membership, nodes: u32, now: Timestamp) {
         self.ticked_at.store(now.0, Relaxed);
+        self.share_out(membership, nodes, now);
         let (mut heard, mut told) = (None, BTreeMap::new());
         for stages in self.list.load().iter() {
             stages.tick(now);
@@ -141,8 +151,28 @@ impl Protections {
             let report = adapter.tick(membership.node(), others.collect(), log, now);
             told.extend(adapter.is_shared.then_some((log.rule.as_str(), report)));
         }
-        if self.has_reported.swap(!told.is_empty(), Relaxed) || !told.is_empty() {
+        if self.has_reported[0].swap(!told.is_empty(), Relaxed) || !told.is_empty() {
             membership.publish(ADAPTIVE_TOPIC, &told);
+        }
+    }
+
+    fn share_out(&self, membership: &Membership, nodes: u32, now: Timestamp) {
+        let (mut heard, mut told) = (None, BTreeMap::new());
+        for stages in self.list.load().iter() {
+            let (Some(sharing), log) = (&stages.sharing, &stages.log) else { continue };
+            let posts = heard
+                .get_or_insert_with(|| membership.read::<BTreeMap<String, Reports>>(FAIR_TOPIC));
+            let others = posts
+                .iter_mut()
+                .filter(|(node, _)| sharing.is_shared && **node != membership.node())
+                .filter_map(|(_, post)| post.remove(log.rule.as_str()));
+            let reports = sharing.tick(others.collect(), nodes, log, now);
+            if sharing.is_shared && !reports.is_empty() {
+                told.insert(log.rule.as_str(), reports);
+            }
+        }
+        if self.has_reported[1].swap(!told.is_empty(), Relaxed) || !told.is_empty() {
+            membership.publish(FAIR_TOPIC, &told);
         }
     }
 }

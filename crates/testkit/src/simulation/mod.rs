@@ -10,6 +10,8 @@
 
 mod audit;
 mod node;
+#[cfg(test)]
+mod overload;
 mod payments;
 mod store;
 #[cfg(test)]

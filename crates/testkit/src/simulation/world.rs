@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::mpsc;
 
 use fastrand::Rng;
-use sluicegate_core::engine::{Begun, Decided, Matching};
+use sluicegate_core::engine::{Begun, Decided, Matching, TICK};
 use sluicegate_core::fleet::{Batch, BatchId, Topology};
 use sluicegate_core::membership::NodeId;
 use sluicegate_core::stage::Terms;
@@ -27,6 +27,7 @@ const UNSAVED_MAX: Micros = Micros::from_millis(2100);
 
 enum Event {
     Due(usize, NodeId),
+    Tick(usize),
     ToStore {
         node: usize,
         id: NodeId,
@@ -67,28 +68,29 @@ struct Ledger {
     unsaved: u64,
 }
 
-struct World<'a> {
+pub(super) struct World<'a> {
     scenario: &'a Scenario,
     random: Rng,
     time: Timestamp,
     events: BTreeMap<(Timestamp, u64), Event>,
     serial: u64,
-    nodes: Vec<Node>,
+    pub(super) nodes: Vec<Node>,
     store: Store,
     shards: Shards,
     /// The outages under way: of what kind, of which node or shard, and until when.
-    outages: Vec<(Upset, usize, Timestamp)>,
+    pub(super) outages: Vec<(Upset, usize, Timestamp)>,
     decided: (mpsc::Sender<Done>, mpsc::Receiver<Done>),
     audits: BTreeMap<u32, Audit>,
     ledgers: [Ledger; USERS as usize],
     /// The recent requests under a daily quota: when, at which node, whose and for how much.
     recent: Vec<(Timestamp, usize, u64, u64)>,
     clients: Clients,
-    outcome: Outcome,
+    pub(super) outcome: Outcome,
 }
 
-pub(super) fn run(scenario: &Scenario) -> Outcome {
-    let Scenario { traffic, faults, warm_after, .. } = scenario;
+/// The fleet a second before its first request.
+pub(super) fn start(scenario: &Scenario) -> World<'_> {
+    let Scenario { traffic, faults, .. } = scenario;
     let (mut random, shards) = (Rng::with_seed(!traffic.seed), Shards(faults.shards));
     let mut start = |id| {
         Node::start(
@@ -119,6 +121,7 @@ pub(super) fn run(scenario: &Scenario) -> Outcome {
     for node in 0..traffic.nodes {
         let first = world.time + Micros(world.random.u64(..250_000));
         world.wake_at(node, first);
+        world.push(first, Event::Tick(node));
     }
     world.plan_upset(START);
     if scenario.payments {
@@ -126,9 +129,18 @@ pub(super) fn run(scenario: &Scenario) -> Outcome {
             world.push(START + after, Event::Client(node, step));
         }
     }
+    world
+}
+
+pub(super) fn run(scenario: &Scenario) -> Outcome {
+    let (Scenario { traffic, warm_after, .. }, mut world) = (scenario, start(scenario));
     let (central, policy) = alone(scenario.rules());
+    let mut ticks = (0..).map(|count| START + Micros(count * TICK.0)).peekable();
     for arrival in traffic.arrivals() {
         world.run_until(START + arrival.after);
+        while let Some(tick) = ticks.next_if(|&tick| tick <= world.time) {
+            central.tick_stages(tick);
+        }
         let user = (scenario.daily.is_some() && world.random.u8(..8) == 0)
             .then(|| world.random.u64(..USERS));
         let (merchant, user_name) =
@@ -209,7 +221,7 @@ impl World<'_> {
         (!is_lost).then(|| self.time + Micros(self.random.u64(delay)))
     }
 
-    fn run_until(&mut self, time: Timestamp) {
+    pub(super) fn run_until(&mut self, time: Timestamp) {
         while let Some(entry) = self.events.first_entry().filter(|entry| entry.key().0 <= time) {
             let ((at, _), event) = entry.remove_entry();
             self.time = at;
@@ -250,6 +262,10 @@ impl World<'_> {
             Event::ToNode { answers, .. } => {
                 answers.iter().for_each(|answer| self.doubt(&answer.2))
             }
+            Event::Tick(node) => {
+                self.nodes[node].engine.tick_stages(self.nodes[node].now(self.time).wall);
+                self.push(self.time + TICK, Event::Tick(node));
+            }
             Event::Upset => self.upset(),
             Event::Client(node, step) => {
                 self.clients.take(
@@ -264,7 +280,7 @@ impl World<'_> {
     }
 
     /// Does what a node's driver does whenever it is woken.
-    fn drive(&mut self, node: usize) {
+    pub(super) fn drive(&mut self, node: usize) {
         let now = self.nodes[node].now(self.time);
         while let Some(batch) = self.nodes[node].dispatcher.poll_batch(now) {
             let is_warm = (self.scenario.warm_after..self.scenario.traffic.duration)
