@@ -206,8 +206,8 @@ paths:
       summary: Show how one version of the rules differs from another
       parameters:
         - { $ref: "#/components/parameters/Set" }
-        - { name: from, in: query, required: true, description: 0 stands for no rules., schema: { type: string, pattern: "^[0-9]+$" }, example: "0" }
-        - { name: to, in: query, required: true, schema: { type: string, pattern: "^[0-9]+$" }, example: "1" }
+        - { name: from, in: query, required: true, description: 0 stands for no rules., schema: { type: integer }, example: 0 }
+        - { name: to, in: query, required: true, schema: { type: integer }, example: 1 }
       responses:
         "200": { $ref: "#/components/responses/Diff" }
         default: { $ref: "#/components/responses/Failure" }

@@ -113,3 +113,22 @@ fn servers_on_one_redis_count_each_client_once() {
     let counted = servers.iter().map(|server| sum(&scrape(server), &["rule_requests_total"]));
     assert_eq!(counted.sum::<f64>(), 30.0);
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn eight_servers_follow_the_fleet_and_another_once_it_is_looked_at() {
+    let redis = Redis::start(Form::Standalone);
+    let servers = [(); 10].map(|()| launch().args(["--store", &redis.url()]).start());
+    let seeing = |nodes| {
+        let sees = move |server: &&Sluicegate| sum(&scrape(server), &["sluicegate_nodes"]) == nodes;
+        servers.iter().filter(sees).collect::<Vec<_>>()
+    };
+    let alone = wait_for("eight to see all, and two only themselves", || {
+        Some(seeing(1.0)).filter(|alone| alone.len() == 2 && seeing(10.0).len() == 8)
+    });
+    assert_eq!(get(alone[0], "/v1/status")["covers_fleet"], false);
+    wait_until("the ninth to catch up", || {
+        let status = get(alone[0], "/v1/status");
+        status["covers_fleet"] == true && status["nodes"].as_array().unwrap().len() == 10
+    });
+}

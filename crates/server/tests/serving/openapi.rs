@@ -103,7 +103,8 @@ fn every_example_succeeds_and_every_answer_is_as_described() {
                 }
             };
             let pair = |parameter: &Value| {
-                Some(format!("{}={}", parameter["name"].as_str()?, parameter["example"].as_str()?))
+                let example = parameter.get("example")?.to_string();
+                Some(format!("{}={}", parameter["name"].as_str()?, example.trim_matches('"')))
             };
             let query: Vec<_> =
                 operation["parameters"].as_array().into_iter().flatten().filter_map(pair).collect();

@@ -33,12 +33,12 @@ export async function play({ servers: [server], visit }) {
   assert.equal(await rows.count(), 1);
 
   await rows.getByRole("link", { name: "m-1" }).click();
-  await sees(card(page, "monthly"), "0 of 4");
+  await sees(card(page, "monthly"), /0 of 4.*Used this period\s*4/s);
   await sees(page.locator("#key-denials"), "order-1042");
 
   await open(page, "Usage");
   await sees(page.locator("#usage-list tbody"), "m-144100%m-22450%");
   await field(page, "Period").fill("soon");
   await press(page, "Show");
-  await sees(page.locator("#usage-list .note"), "soon");
+  await sees(page.locator("#usage-list .note"), "the period must be");
 }

@@ -35,6 +35,7 @@ export async function play({ servers: [server], visit }) {
 
   assert.deepEqual(await offered(page, "for-viewer"), []);
   assert.deepEqual(await offered(page, "for-ann"), ["Apply", "Add set", "Reset…", "Set…"]);
+  assert.deepEqual(await offered(page, "for-pay"), ["Apply", "Add set", "Set…"]);
   assert.deepEqual(await offered(page, "for-root"), CHANGES);
   await dialog.waitFor();
   assert.equal(await page.evaluate(() => sessionStorage.length), 0);

@@ -69,7 +69,7 @@ function stateCard(rule, state) {
       [t("Temporary until"), temporary_until && time(temporary_until)],
       ...Object.entries(state.looked_up ?? {}).map(([name, value]) => /** @type {[string, Node]} */ ([name, code(value)])),
       [t("Left"), isBounded && t("{shown} of {all}", { shown: exact(remaining), all: exact(limit) })],
-      [t("Used this period"), typeof state.used === "number" && exact(state.used)],
+      [t("Used this period"), rule.limit.has_usage && typeof state.used === "number" && exact(state.used)],
       [t("Why"), state.reason && reason(state.reason)],
       [t("Next request fits in"), retry_after_ms !== null && retry_after_ms > 0 && duration(retry_after_ms)],
       [t("Whole again in"), state.reset_ms > 0 && duration(state.reset_ms)],
