@@ -70,6 +70,12 @@ fn an_orders_denial_and_a_months_usage_can_be_looked_up() {
 
 #[test]
 #[ignore = "needs node, chromium and npm ci"]
+fn an_overloaded_rule_shows_its_shares() {
+    play("overload", &[launch().start()], json!({}));
+}
+
+#[test]
+#[ignore = "needs node, chromium and npm ci"]
 fn every_page_fits_a_phone_in_chinese_and_markup_stays_text() {
     play("phone", &[launch().start()], json!({}));
 }

@@ -44,6 +44,7 @@ const FILES: &[(&str, &str, &str)] = &[
     asset!("plot.js", SCRIPT),
     asset!("rule.js", SCRIPT),
     asset!("session.js", SCRIPT),
+    asset!("shares.js", SCRIPT),
     asset!("tables.js", SCRIPT),
     asset!("usage.js", SCRIPT),
     asset!("versions.js", SCRIPT),

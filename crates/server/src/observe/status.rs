@@ -11,13 +11,14 @@ use super::history::{Point, Range};
 use super::webhook::Sender;
 use crate::response::{self, Failure, Response};
 
-/// The most tripped breakers, tightened keys or changes that one answer lists.
+/// The most tripped breakers, tightened keys, shedding buckets or changes that one answer lists.
 const LISTED_MAX: usize = 50;
 
 /// `GET /v1/status`
 pub(super) fn overview(observer: &Observer, limiter: &Limiter) -> Response {
     let snapshot = limiter.metrics().snapshot();
     let restrictions = &snapshot.restrictions;
+    let shedding = limiter.protections().shedding();
     let changes = limiter.protections().changes();
     let changes = changes.iter().rev().take(LISTED_MAX).map(|change| {
         json!({
@@ -45,6 +46,7 @@ pub(super) fn overview(observer: &Observer, limiter: &Limiter) -> Response {
         "rules": snapshot.rules,
         "breakers": restrictions.breakers.iter().take(LISTED_MAX).collect::<Vec<_>>(),
         "tightened": restrictions.tightened.iter().take(LISTED_MAX).collect::<Vec<_>>(),
+        "shedding": shedding.iter().take(LISTED_MAX).collect::<Vec<_>>(),
         "changes": changes.collect::<Vec<_>>(),
         "alerts": recent.alerts.firing().collect::<Vec<_>>(),
         "resolved": recent.alerts.resolved(),

@@ -38,9 +38,11 @@ async function explain() {
   const [{ decision, rules }, status] = await Promise.all([api.explain(attributes, byId("cost", HTMLInputElement).valueAsNumber), api.status()]);
   const rows = rules.map((line) => [ruleLink(line.rule), keyLink(line.rule, line.key), line.quota, line.remaining === null ? "–" : exact(line.remaining), verdict(line)]);
   const instead = exception(decision, status);
+  const isShed = decision.reason === "limit" && status.shedding.some(({ rule }) => rule === decision.rule);
   return [
     note(sentence(decision), decision.allowed ? "good" : "bad"),
     instead && note(instead, "warning"),
+    isShed && note(t("That rule is overloaded and shared out by priority and weight, so the time is an estimate."), "warning"),
     table([t("Rule"), t("Key"), t("Limit"), numbers(t("Left")), t("Verdict")], rows, t("No rule applies to this request.")),
   ];
 }

@@ -1,6 +1,6 @@
 // The first page: totals, alerts, and a card for each rule.
 
-import { keptInAddress, keyLink, ruleLink } from "./address.js";
+import { address, keptInAddress, keyLink, ruleLink } from "./address.js";
 import { alertList } from "./alerts.js";
 import * as api from "./api.js";
 import { Chart } from "./chart.js";
@@ -43,7 +43,9 @@ class Card {
    */
   async refresh(rule, status, range) {
     const title = h("div", { class: "title" }, h("h3", {}, ruleLink(rule.name)), pill(...standing(rule, status)));
-    fill(this.#heading, title, h("small", {}, describe(rule)));
+    const isShedding = status.shedding.some((it) => it.rule === rule.name);
+    const shares = isShedding && h("a", { class: "link line", href: address("rule", { rule: rule.name }) }, t("Shares under overload"));
+    fill(this.#heading, title, h("small", {}, describe(rule), shares));
     const [keys] = await Promise.all([rule.limit.per ? api.keys(rule.name) : null, this.#chart.refresh(rule, range)]);
     const passedOver = rule.local.passed_over + (rule.clients?.passed_over ?? 0);
     const warning = t("Requests passed over because their caller cannot end a ticket: {count}.", { count: count(passedOver) });

@@ -6,6 +6,7 @@ import { Chart } from "./chart.js";
 import { byId, card, fill, numbers, table, tile } from "./dom.js";
 import { count, percent, rate } from "./format.js";
 import { t } from "./language.js";
+import { sharesCard } from "./shares.js";
 
 /** @import { Counts, KeyCount, KeyUse, Rule, Status } from "./types" */
 
@@ -82,6 +83,7 @@ export async function show(status, parameters) {
   if (!rule) return;
 
   fill(byId("rule-tiles"), ...tiles(rule));
+  fill(byId("rule-shares"), ...status.shedding.filter((it) => it.rule === name).map(sharesCard));
   if (current?.name !== name) {
     current = { name, chart: new Chart(300) };
     byId("rule-chart").replaceChildren(current.chart.element);

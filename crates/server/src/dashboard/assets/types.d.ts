@@ -58,6 +58,17 @@ export interface RuleSet {
 
 export interface TemporaryLimit { rule: string; attributes: Attributes; limit: string; until: string }
 
+export interface Shedding {
+  rule: string;
+  key: string | null;
+  priority: number;
+  level: number;
+  demand: number;
+  limit: number;
+  shadow: boolean;
+  priorities: { condition: string | null; demand: number; share: number; keys: number; keys_held: number }[];
+}
+
 export interface Status {
   version: string;
   now: string;
@@ -86,6 +97,7 @@ export interface Status {
   store: { address: string; degraded: boolean; errors: number; last_error: string | null; leases: number; leased_decisions: number } | null;
   breakers: { node: string; rule: string; key: string; position: string }[];
   tightened: { node: string; rule: string; key: string; usual: number; allowed: number; shadow: boolean }[];
+  shedding: Shedding[];
   changes: { at: string; rule: string; key: string | null; event: string; reason: string }[];
   webhook: { sent: number; failed: number; dropped: number; error: string | null } | null;
 }

@@ -1,0 +1,18 @@
+// An overloaded rule is shared out by priority and among keys.
+
+import { card, sees } from "../steps.js";
+
+const RULES = `rules:
+  - { name: total, limit: 10/s, priorities: [{ api: checkout }], fair: { per: [merchant] } }
+`;
+
+export async function play({ servers: [server], visit }) {
+  await server.push(RULES);
+  void server.load({ api: "search", merchant: "m-1" });
+  const page = await visit(server);
+  await card(page, "total").getByRole("link", { name: "Shares under overload" }).click();
+  const rows = page.locator("#rule-shares tbody tr");
+  await sees(page.locator("#rule-shares"), "is asked of 10/s");
+  await sees(rows.first(), /checkout.*0\/s0\/s/);
+  await sees(rows.last(), /all others.*1, at [\d.]+\/s for a weight of 1/);
+}
