@@ -86,6 +86,16 @@ impl<'a> Key<'a> {
         }
     }
 
+    /// Becomes `other`. A borrowed key is moved without the room that an owned one needs, which costs
+    /// more to copy just after it was written than all the rest of an operation.
+    #[inline(always)]
+    pub(crate) fn set(&mut self, other: Self) {
+        match other.0 {
+            Bytes::Borrowed(bytes) => self.0 = Bytes::Borrowed(bytes),
+            Bytes::Owned(bytes) => self.0 = Bytes::Owned(bytes),
+        }
+    }
+
     pub(crate) fn contents(&self) -> Contents<'_> {
         match self.as_bytes() {
             [MARK, JOINED] => Contents::Shared,

@@ -15,6 +15,26 @@ pub type BucketId = u128;
 /// A request's operations. As many as nearly every request has stay on the stack.
 pub(crate) type BucketOps<'a> = SmallVec<[BucketOp<'a>; 6]>;
 
+/// Adds the operation that `make` gives, which is built where it stays. `push` would build it aside and
+/// copy it, and that stalls the processor for a third of a check.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub(crate) fn push_with<'l, 'a>(
+    ops: &'l mut BucketOps<'a>,
+    make: impl FnOnce() -> BucketOp<'a>,
+) -> &'l mut BucketOp<'a> {
+    let length = ops.len();
+    if length == ops.capacity() {
+        ops.reserve(1);
+    }
+    // SAFETY: there is room for one more, and it is written before the length takes it in.
+    unsafe {
+        ops.as_mut_ptr().add(length).write(make());
+        ops.set_len(length + 1);
+    }
+    &mut ops[length]
+}
+
 /// Why a request was denied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

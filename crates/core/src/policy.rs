@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use crate::op::{BucketId, BucketOp};
 use crate::rules::{OnFailure, Rules, Scope};
 use crate::shares::Shares;
 use crate::stage::{Protections, Stages};
-use crate::{Emergency, Mode, RuleName, Timestamp};
+use crate::{Charge, Emergency, Key, Mode, RuleName, Timestamp};
 
 /// The rules and the emergency switch at one moment. A change makes a new one.
 #[derive(Clone, Default)]
@@ -27,6 +28,22 @@ pub(crate) struct CompiledRule {
     pub(crate) on_failure: OnFailure,
     pub(crate) stages: Option<Arc<Stages>>,
     pub(crate) shares: Option<Arc<Shares>>,
+}
+
+impl CompiledRule {
+    /// An operation of this rule, which is at `index`, still without its key.
+    #[inline(always)]
+    pub(crate) fn op<'a>(
+        &self,
+        index: usize,
+        bucket: RuleName,
+        id: BucketId,
+        charge: Charge,
+    ) -> BucketOp<'a> {
+        let mut op = BucketOp::new(bucket, Key::SHARED, id, Charge { mode: self.mode, ..charge });
+        (op.rule, op.scope, op.on_failure) = (Some(index as u32), self.scope, self.on_failure);
+        op
+    }
 }
 
 impl Policy {

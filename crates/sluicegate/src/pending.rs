@@ -18,7 +18,7 @@ pub enum Pending<T> {
 
 impl<T: Send + 'static> Pending<T> {
     /// Blocks this thread until the answer is there.
-    #[inline]
+    #[inline(always)]
     pub fn wait(self) -> T {
         match self {
             Self::Ready(value) => value,

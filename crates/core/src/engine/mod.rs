@@ -40,7 +40,10 @@ use crate::policy::Policy;
 use crate::rules::Rules;
 use crate::stage::{Context, Outcome, Protections};
 use crate::store::Verdicts;
-use crate::{Emergency, Fit, HoldId, Micros, Now, Reason, RequestError, Timestamp};
+use crate::{
+    Charge, Emergency, Fit, HoldId, Micros, Mode, Now, Op, Quota, Reason, RequestError, TOKENS_MAX,
+    Timestamp,
+};
 
 /// How often [`Engine::tick`] is to be called.
 pub const TICK: Micros = Micros::from_millis(100);
@@ -190,6 +193,36 @@ impl Engine {
             return Begun::Done(done(unruled(policy, list.refusal, error, now.wall)));
         }
         self.run(policy, &mut ops, state, done)
+    }
+
+    /// As [`begin`](Self::begin) for a [`OneRule`] request to take `cost`, compiled for its usual case:
+    /// a list of one token bucket, in memory, with no stage. For any other it does nothing.
+    #[inline(always)]
+    pub fn begin_single<T>(
+        &self,
+        policy: &Policy,
+        (index, value): (usize, &[u8]),
+        cost: u64,
+        now: Now,
+        done: impl FnOnce(Decided<'_>) -> T,
+    ) -> Option<T> {
+        let selected = policy.rules().select_plain(index, value)?;
+        let (rule, &Quota::TokenBucket(bucket)) = (&policy.list[index], selected.quota) else {
+            return None;
+        };
+        let is_usual = (1..=TOKENS_MAX).contains(&cost)
+            && (rule.stages.is_none() && rule.mode == Mode::Enforce)
+            && (policy.switch(now.wall).0 == Emergency::Off && !policy.lacks_rules)
+            && (self.fleet.is_none() && !self.lending.is_on());
+        if !is_usual {
+            return None;
+        }
+        let charge = Charge::new(Quota::TokenBucket(bucket), cost, Op::Take);
+        let id = self.memory.id(selected.bucket, &selected.key, charge.quota.family());
+        let mut ops = [rule.op(index, selected.bucket, id, charge)];
+        ops[0].key.set(selected.key);
+        self.memory.apply(&mut ops, now.wall);
+        Some(done(Decided::of(&ops, None, now.wall)))
     }
 
     /// Places a list of operations, and concludes unless that has to wait.

@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use super::sequel::Sequel;
 use crate::memory::Memory;
-use crate::op::{BucketOp, BucketOps};
+use crate::op::{BucketOp, BucketOps, push_with};
 use crate::policy::Policy;
 use crate::rules::Selected;
 use crate::stage::{Action, Context, Terms};
@@ -196,14 +196,16 @@ impl<'a> List<'_, 'a> {
             cost => (cost, terms.action.op()),
         };
         let id = self.memory.id(bucket, &key, quota.family());
-        let mut op =
-            BucketOp::new(bucket, key, id, Charge { quota: *quota, tokens, op, mode: rule.mode });
-        (op.rule, op.item) = (Some(index as u32), self.item);
-        (op.scope, op.on_failure) = (rule.scope, rule.on_failure);
+        let op = push_with(
+            self.ops,
+            #[inline(always)]
+            || rule.op(index, bucket, id, Charge::new(*quota, tokens, op)),
+        );
+        op.key.set(key);
+        op.item = self.item;
         if let Quota::LeakyBucket(queue) = &mut op.charge.quota {
             queue.max_wait = queue.max_wait.min(terms.max_wait);
         }
-        self.ops.push(op);
         if let Some(until) = blocked_until {
             self.block(until.since(self.context.now));
         }

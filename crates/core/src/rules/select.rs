@@ -40,7 +40,7 @@ pub struct Flow {
 impl Rules {
     /// Visits each rule that applies to a request, in file order. Of two attributes with one name,
     /// the first counts.
-    #[inline]
+    #[inline(always)]
     pub fn select<'r, 'v>(
         &'r self,
         attributes: impl Iterator<Item = (&'v [u8], &'v [u8])>,
@@ -64,7 +64,7 @@ impl Rules {
 
     /// As [`select`](Self::select), for a request that is within the [limits](RequestError::check).
     /// For any other it visits nothing.
-    #[inline]
+    #[inline(always)]
     pub fn try_select<'r, 'v>(
         &'r self,
         attributes: impl Iterator<Item = (&'v [u8], &'v [u8])> + Clone,
@@ -106,14 +106,27 @@ impl Rules {
         value: &'v [u8],
         now: Timestamp,
     ) -> Result<Selected<'r, 'v>, RequestError> {
-        let selector = &self.selectors.items()[index];
+        match self.select_plain(index, value) {
+            Some(selected) => Ok(selected),
+            None => self.select_value(index, value, now),
+        }
+    }
+
+    /// The same, where the value needs no reading and the rule has one quota for all.
+    #[inline(always)]
+    pub(crate) fn select_plain<'r, 'v>(
+        &'r self,
+        index: usize,
+        value: &'v [u8],
+    ) -> Option<Selected<'r, 'v>> {
+        let selector = self.selectors.items().get(index)?;
         let key = match selector.shortcut {
-            _ if selector.singles_out_keys() => return self.select_value(index, value, now),
-            Shortcut::ValueIsKey if Key::is_verbatim(value) => Key::from_bytes(value),
-            Shortcut::SharedKey => Key::SHARED,
-            _ => return self.select_value(index, value, now),
+            _ if selector.singles_out_keys() => return None,
+            Shortcut::ValueIsKey if Key::is_verbatim(value) => value,
+            Shortcut::SharedKey => Key::SHARED_BYTES,
+            _ => return None,
         };
-        Ok(Selected::plain(index, selector, key))
+        Some(Selected::plain(index, selector, Key::from_bytes(key)))
     }
 
     #[inline(never)]

@@ -3,9 +3,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use sluicegate_core::Now;
-use sluicegate_core::engine::OneRule;
+use sluicegate_core::engine::{OneRule, Ruling};
 use sluicegate_core::stage::Terms;
+use sluicegate_core::{Fit, Now, Reason};
 
 use super::Limiter;
 use crate::decision::{Decision, ToDecision};
@@ -63,11 +63,16 @@ impl RuleHandle {
     /// Decides a request of any cost.
     #[inline(always)]
     pub fn check_cost(&self, key: impl AsRef<[u8]>, cost: u64) -> Decision {
-        self.check_async(key, cost).wait()
+        let node = &self.limiter.node;
+        let (local, now) = (node.local(), node.now());
+        match self.ask_single(&local, key.as_ref(), cost, now) {
+            Some(decision) => decision,
+            None => self.ask(&local, key.as_ref(), cost, now).wait(),
+        }
     }
 
     /// As [`check_cost`](Self::check_cost), but `.await` the result instead of blocking on a shared store.
-    #[inline(always)]
+    #[inline]
     pub fn check_async(&self, key: impl AsRef<[u8]>, cost: u64) -> Pending<Decision> {
         let node = &self.limiter.node;
         self.ask(&node.local(), key.as_ref(), cost, node.now())
@@ -75,25 +80,54 @@ impl RuleHandle {
 
     /// Decides a request of cost 1 for each key, in order. It reads the clock once for many, and those
     /// that need a shared store go there together.
-    #[inline]
     pub fn check_many<K: AsRef<[u8]>>(&self, keys: &[K]) -> Vec<Decision> {
         let node = &self.limiter.node;
-        let mut answers = Vec::with_capacity(keys.len());
-        for keys in keys.chunks(KEYS_A_READING) {
+        let (mut decisions, mut later) = (Vec::with_capacity(keys.len()), Vec::new());
+        for (chunk, keys) in keys.chunks(KEYS_A_READING).enumerate() {
             let (local, now) = (node.local(), node.now());
-            answers.extend(keys.iter().map(|key| self.ask(&local, key.as_ref(), 1, now)));
+            decisions.extend(keys.iter().map(AsRef::as_ref).enumerate().map(
+                #[inline(always)]
+                |(position, key)| match self.ask_single(&local, key, 1, now) {
+                    Some(decision) => decision,
+                    None => {
+                        let position = chunk * KEYS_A_READING + position;
+                        later.push((position, self.ask(&local, key, 1, now)));
+                        // This keeps the place of the pending decision.
+                        Decision::of(Ruling::unruled(Fit::Blocked, Reason::Invalid))
+                    }
+                },
+            ));
         }
-        answers.into_iter().map(Pending::wait).collect()
+        later.into_iter().for_each(|(position, pending)| decisions[position] = pending.wait());
+        decisions
     }
 
     #[inline(always)]
-    fn ask(&self, local: &Local, key: &[u8], cost: u64, now: Now) -> Pending<Decision> {
+    fn index(&self, local: &Local) -> u32 {
         let place = self.place.load(Relaxed);
-        let index = if (place >> 32) as u32 == local.active.version {
+        if (place >> 32) as u32 == local.active.version {
             place as u32
         } else {
             self.locate(&local.active)
-        };
+        }
+    }
+
+    #[inline(always)]
+    fn ask_single(&self, local: &Local, key: &[u8], cost: u64, now: Now) -> Option<Decision> {
+        let node = &self.limiter.node;
+        node.engine.begin_single(
+            &local.active.policy,
+            (self.index(local) as usize, key),
+            cost,
+            now,
+            #[inline(always)]
+            |decided| node.conclude(local, Label::default(), ToDecision, decided),
+        )
+    }
+
+    #[inline(never)]
+    fn ask(&self, local: &Local, key: &[u8], cost: u64, now: Now) -> Pending<Decision> {
+        let index = self.index(local);
         let request = OneRule((index != NO_RULE).then_some(index as usize), key, Terms::take(cost));
         self.limiter.node.decide(local, request, Label::default(), now, ToDecision)
     }

@@ -119,7 +119,7 @@ impl Limiter {
         attributes: &[(N, V)],
         cost: u64,
     ) -> Decision {
-        self.check_async(attributes, cost).wait()
+        self.ask(Request::new(attributes).cost(cost)).wait()
     }
 
     /// As [`check_cost`](Self::check_cost), but `.await` the result instead of blocking. The request is
@@ -134,7 +134,7 @@ impl Limiter {
     }
 
     /// Decides any request. [`wait`](Pending::wait) for the result, or `.await` it.
-    #[inline]
+    #[inline(always)]
     pub fn ask<N: AsRef<[u8]>, V: AsRef<[u8]>>(
         &self,
         request: Request<'_, N, V>,

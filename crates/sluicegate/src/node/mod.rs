@@ -205,9 +205,7 @@ impl Node {
             now,
             #[inline(always)]
             |decided| {
-                local.counters.record(&decided);
-                self.denials.recorder.record(&local.denials, &local.active, &decided, label);
-                deliver.take().expect("it is taken once").deliver(self, policy, decided)
+                self.conclude(local, label, deliver.take().expect("it is taken once"), decided)
             },
         );
         match begun {
@@ -216,6 +214,20 @@ impl Node {
                 self.wait(&local.active, *waiting, label, deliver.expect("it was not taken"))
             }
         }
+    }
+
+    /// Counts a decision that did not have to wait, and delivers it.
+    #[inline(always)]
+    pub(crate) fn conclude<D: Deliver>(
+        self: &Arc<Self>,
+        local: &Local,
+        label: Label<'_>,
+        deliver: D,
+        decided: Decided<'_>,
+    ) -> D::Output {
+        local.counters.record(&decided);
+        self.denials.recorder.record(&local.denials, &local.active, &decided, label);
+        deliver.deliver(self, &local.active.policy, decided)
     }
 
     #[inline(never)]

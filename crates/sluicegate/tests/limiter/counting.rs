@@ -207,3 +207,18 @@ fn a_ban_that_ends_says_when() {
     let rule = "{name: r, limit: 5/s, overrides: [{until: '2027-01-15T08:10:00Z', limit: 0/s}]}";
     assert_eq!(Bench::new(rule).check(NONE).retry_after_ms(), Some(600_000));
 }
+
+#[test]
+fn a_handle_and_its_batches_decide_as_matching_does() {
+    let keys: Vec<_> = (0..400).map(|key| format!("m-{}", key % 37)).collect();
+    for rule in ["limit: 7/h", "limit: 7/h, mode: shadow", "algorithm: fixed-window, limit: 7/h"] {
+        let bench = || Bench::new(&format!("{{name: r, per: [m], {rule}}}")).limiter;
+        let (matching, handle) = (bench(), bench().rule("r").unwrap());
+        let batch = bench().rule("r").unwrap().check_many(&keys);
+        for (key, batched) in keys.iter().zip(batch) {
+            let expected = format!("{:?}", matching.check(&[("m", key)]));
+            assert_eq!(format!("{:?}", handle.check(key)), expected);
+            assert_eq!(format!("{batched:?}"), expected);
+        }
+    }
+}
