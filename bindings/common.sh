@@ -12,7 +12,7 @@ trap '((${#servers[@]} == 0)) || kill "${servers[@]}"; wait; rm -rf "$outside"' 
 
 # Builds the server in a cargo profile, with any further arguments, and puts it on PATH.
 build_server() {
-  cargo build --quiet --locked --profile "$1" --package sluicegate-cli --bins "${@:2}"
+  [[ -v SLUICEGATE_IS_BUILT ]] || cargo build --quiet --locked --profile "$1" --package sluicegate-cli --bins "${@:2}"
   PATH=$target/${1/#dev/debug}:$target/${1/#dev/debug}/examples:$PATH
 }
 
