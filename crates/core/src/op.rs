@@ -7,7 +7,9 @@ use smallvec::SmallVec;
 
 use crate::record::{Payload, from_payload};
 use crate::rules::{OnFailure, Scope};
-use crate::{Charge, Fit, Key, Level, Micros, Op, Quota, RuleName, TOKENS_MAX, Timestamp, Verdict};
+use crate::{
+    Charge, Fit, Key, Level, Micros, Mode, Op, Quota, RuleName, TOKENS_MAX, Timestamp, Verdict,
+};
 
 /// A bucket's identity in one process: a secretly seeded hash, so that clients cannot aim at a slot.
 pub type BucketId = u128;
@@ -301,6 +303,12 @@ impl<'a> BucketOp<'a> {
             Micros::ZERO => Fit::NOW,
             wait => Fit::RetryIn(wait),
         }))
+    }
+
+    /// Whether its rule is in shadow mode and does not fit, or one of its stages does not.
+    #[inline(always)]
+    pub fn would_deny(&self) -> bool {
+        self.flagged || (self.charge.mode == Mode::Shadow && !self.fit().fits())
     }
 
     /// Whether it lets the request through. Tokens that are forced or handed back always do.

@@ -7,10 +7,10 @@ use std::time::Duration;
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 use sluicegate_core::engine::{Decided, Ruling};
-use sluicegate_core::{BucketOp, Fit, Micros, Mode, Policy, Quota, Reason, RequestError, RuleName};
+use sluicegate_core::{BucketOp, Fit, Micros, Policy, Quota, Reason, RequestError, RuleName};
 
-use crate::limiter::RequestId;
 use crate::node::{Deliver, Node};
+use crate::settling::RequestId;
 use crate::ticket::Ticket;
 use crate::{Pending, SettleError};
 
@@ -45,17 +45,11 @@ impl Drop for Notes {
     }
 }
 
-/// Whether the rule is in shadow mode and does not fit, or one of its stages does not.
-#[inline(always)]
-pub(crate) fn would_deny(op: &BucketOp<'_>) -> bool {
-    op.flagged || (op.charge.mode == Mode::Shadow && !op.fit().fits())
-}
-
 impl Notes {
     #[cold]
     fn of(ops: &[BucketOp<'_>], error: Option<RequestError>, is_replayed: bool) -> Self {
         let mut rare = Rare { error, is_replayed, ..Rare::default() };
-        for rule in ops.iter().filter(|op| would_deny(op)).map(BucketOp::rule_name) {
+        for rule in ops.iter().filter(|op| op.would_deny()).map(BucketOp::rule_name) {
             if !rare.would_deny.contains(&rule) {
                 rare.would_deny.push(rule);
             }
@@ -73,7 +67,7 @@ impl Deliver for ToDecision {
     #[inline(always)]
     fn deliver(self, node: &Arc<Node>, _: &Policy, decided: Decided<'_>) -> Decision {
         let Decided { ruling, ops, receipt, error, is_replayed, .. } = decided;
-        let notes = (error.is_some() || is_replayed || ops.iter().any(would_deny))
+        let notes = (error.is_some() || is_replayed || ops.iter().any(BucketOp::would_deny))
             .then(|| Notes::of(ops, error, is_replayed));
         Decision { ruling, ticket: receipt.map(|receipt| Ticket::new(node, receipt)), notes }
     }

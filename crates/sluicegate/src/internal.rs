@@ -12,7 +12,7 @@ use crate::decision::{Decision, ToDecision};
 use crate::denials::Label;
 use crate::node::{Deliver, Node};
 use crate::report::{Report, ToReport};
-use crate::{Limiter, Pending, Request, Timestamp};
+use crate::{Emergency, Limiter, Pending, Request, Timestamp};
 
 /// A limiter's calls for sluicegate's own crates.
 pub trait Internal {
@@ -39,6 +39,10 @@ pub trait Internal {
 
     /// The limiter as its control plane sees it.
     fn host(&self) -> &dyn Host;
+
+    /// Whether nothing has a say in a request of these parts: no rule, even in shadow mode, and not the
+    /// emergency switch. Its decision names no rule in any of those cases.
+    fn lacks_rule(&self, parts: &[&[Attribute<'_>]]) -> bool;
 
     /// Says how many Sentinel clients of a namespace this node serves, for rules with `per_client`.
     /// Returns the number on all nodes.
@@ -96,6 +100,15 @@ impl Internal for Limiter {
         }
     }
 
+    fn lacks_rule(&self, parts: &[&[Attribute<'_>]]) -> bool {
+        let (rules, now) = (self.rules(), self.now());
+        let mut is_ruled = matches!(self.emergency().0, Emergency::AllowAll | Emergency::DenyAll);
+        for attributes in parts {
+            rules.select(attributes.iter().copied(), now, |_| is_ruled = true);
+        }
+        !is_ruled
+    }
+
     fn host(&self) -> &dyn Host {
         &*self.node
     }
@@ -122,7 +135,7 @@ mod served {
     use sluicegate_stores::Sealing;
     use sluicegate_stores::remote::{Served, ServedStore};
 
-    use crate::{Limiter, Pending, Timestamp};
+    use crate::{Emergency, Limiter, Pending, Timestamp};
 
     fn served<T>(pending: Pending<T>) -> Served<T> {
         match pending {

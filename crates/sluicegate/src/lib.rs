@@ -32,6 +32,7 @@ mod persist;
 pub mod protect;
 mod report;
 mod request;
+mod settling;
 pub mod store;
 mod ticket;
 #[cfg(feature = "tower")]

@@ -1,7 +1,7 @@
 //! Sentinel's token requests, with the attributes that a server's `--sentinel` port gives them.
 
 use sluicegate::internal::Internal;
-use sluicegate::{Action, Attribute, Decision, Emergency, Item, Limiter, Micros, Pending, Rules};
+use sluicegate::{Action, Attribute, Decision, Item, Limiter, Micros, Pending, Rules};
 use sluicegate_bindings::{Error, ErrorKind};
 use sluicegate_control::import::{self, File};
 use smallvec::SmallVec;
@@ -67,23 +67,13 @@ fn decide(limiter: &Limiter, parts: &[&[Attribute<'_>]], count: u64, action: Act
     let items: SmallVec<[_; 2]> = parts.iter().copied().map(item).collect();
     match limiter.decide(&items) {
         Pending::Ready(decision)
-            if decision.is_allowed() && decision.rule().is_none() && lacks_rule(limiter, parts) =>
+            if decision.is_allowed() && decision.rule().is_none() && limiter.lacks_rule(parts) =>
         {
             Replied::Short(short(NO_RULE_EXISTS, 0, 0))
         }
         Pending::Ready(decision) => Replied::Short(reply(&decision)),
         later => Replied::Later(later.map(|decision| Ok(Writer::of_short(reply(&decision))))),
     }
-}
-
-/// A decision names no rule under a shadow rule or the emergency switch either, and those must hold.
-fn lacks_rule(limiter: &Limiter, parts: &[&[Attribute<'_>]]) -> bool {
-    let (rules, now) = (limiter.rules(), limiter.now());
-    let mut is_ruled = limiter.emergency().0 == Emergency::AllowAll;
-    for attributes in parts {
-        rules.select(attributes.iter().copied(), now, |_| is_ruled = true);
-    }
-    !is_ruled
 }
 
 fn reply(decision: &Decision) -> Short {

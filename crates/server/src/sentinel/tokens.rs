@@ -116,7 +116,7 @@ fn decide(
     match limiter.decide(&items) {
         // On BAD_REQUEST the client would let a value through for being too long.
         Pending::Ready(decision) if decision.error().is_some() => Err(Status::Blocked),
-        Pending::Ready(decision) if decision.rule().is_none() && lacks_rule(limiter, parts) => {
+        Pending::Ready(decision) if decision.rule().is_none() && limiter.lacks_rule(parts) => {
             if state.unknown.is_news(attribute, id, limiter.now()) {
                 tracing::warn!(
                     "sentinel: no rule matches {attribute} {id}, so each client limits it alone or not at all"
@@ -126,17 +126,6 @@ fn decide(
         }
         decided => Ok(decided),
     }
-}
-
-/// A decision names no rule under a shadow rule or the emergency switch either, and those must hold
-/// rather than send the client to its own copy of the rule.
-fn lacks_rule(limiter: &Limiter, parts: &[&[Attribute<'_>]]) -> bool {
-    let (rules, now) = (limiter.rules(), limiter.now());
-    let mut is_ruled = matches!(limiter.emergency().0, Emergency::AllowAll | Emergency::DenyAll);
-    for attributes in parts {
-        rules.select(attributes.iter().copied(), now, |_| is_ruled = true);
-    }
-    !is_ruled
 }
 
 fn reply(decision: &Decision) -> Reply {

@@ -12,13 +12,11 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use sluicegate_core::engine::{Decided, Ruling};
-use sluicegate_core::{BucketOp, Key, Mode};
+use sluicegate_core::{BucketOp, Key, Mode, Policy};
 use smallvec::SmallVec;
 use thread_local::ThreadLocal;
 
 use super::{Denial, show_id, show_trace_id};
-use crate::decision::would_deny;
-use crate::node::Active;
 use crate::{Reason, RuleName, Rules, Timestamp};
 
 /// Each subject may use either slot of one pair.
@@ -131,7 +129,9 @@ pub(crate) struct Recorder {
 /// The circumstances of one check.
 struct Check<'a> {
     thread: &'a ThreadSlots,
-    active: &'a Active,
+    policy: &'a Policy,
+    /// The policy's version.
+    version: u32,
     label: Label<'a>,
     at: Timestamp,
 }
@@ -150,12 +150,12 @@ impl Recorder {
     pub(crate) fn record(
         &self,
         thread: &ThreadSlots,
-        active: &Active,
+        (policy, version): (&Policy, u32),
         decided: &Decided<'_>,
         label: Label<'_>,
     ) {
-        let check = || Check { thread, active, label, at: decided.began };
-        if decided.ops.iter().any(would_deny) {
+        let check = || Check { thread, policy, version, label, at: decided.began };
+        if decided.ops.iter().any(BucketOp::would_deny) {
             self.record_shadows(&check(), decided.ops);
         }
         if let Some(reason) = decided.ruling.reason() {
@@ -165,7 +165,7 @@ impl Recorder {
 
     #[inline(never)]
     fn record_shadows(&self, check: &Check<'_>, ops: &[BucketOp<'_>]) {
-        for op in ops.iter().filter(|op| op.takes && would_deny(op)) {
+        for op in ops.iter().filter(|op| op.takes && op.would_deny()) {
             let reason = Ruling::of_one(op).reason().unwrap_or(op.cause);
             self.count(
                 check,
@@ -199,7 +199,7 @@ impl Recorder {
         let rule = || subject.rule.map_or(0, |rule| rule.as_str().as_ptr() as u64);
         let bucket = subject.op.map_or_else(rule, |op| op.id as u64);
         let kind = (subject.reason as u64) << 1 | u64::from(subject.shadow);
-        let hash = bucket ^ u64::from(check.active.version) << 16 ^ kind << 1 | 1 << 63;
+        let hash = bucket ^ u64::from(check.version) << 16 ^ kind << 1 | 1 << 63;
         let first = hash as usize % SLOTS;
         let pair = [first, first ^ 1].map(|index| &check.thread.slots[index]);
         match pair.into_iter().find(|slot| slot.subject.load(Relaxed) == hash) {
@@ -239,7 +239,7 @@ impl Recorder {
             (subject, check.thread);
         let note = Note {
             at: check.at,
-            rules: Arc::clone(check.active.policy.rules()),
+            rules: Arc::clone(check.policy.rules()),
             rule,
             key: op.map(|op| Key::from_bytes(op.key.as_bytes()).into_owned()),
             reason,

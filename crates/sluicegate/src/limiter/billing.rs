@@ -1,41 +1,11 @@
 //! Request ids, settling and usage.
 
-use std::sync::{Arc, Weak};
-
-use futures_channel::oneshot;
-use futures_util::FutureExt;
-use sluicegate_core::engine::{Begun, Settling, WithId};
+use sluicegate_core::engine::{Begun, WithId};
 
 use super::Limiter;
 use crate::decision::ToDecision;
-use crate::node::Node;
+use crate::settling::RequestId;
 use crate::{Decision, Pending, Request, SettleError, UsageError, UsageNotice, UsagePage};
-
-type Settled = Result<(), SettleError>;
-
-/// A request's id, and the node to settle it on.
-#[derive(Debug)]
-pub(crate) struct RequestId {
-    node: Weak<Node>,
-    id: Box<[u8]>,
-}
-
-impl RequestId {
-    pub(crate) fn settle(&self, cost: u64) -> Pending<Settled> {
-        let (sender, mut receiver) = oneshot::channel();
-        if let Some(node) = self.node.upgrade() {
-            settle(&node, Settling::new(&self.id, cost), sender);
-        } else {
-            drop(sender);
-        }
-        match receiver.try_recv() {
-            Ok(Some(settled)) => Pending::Ready(settled),
-            _ => Pending::Later(
-                receiver.map(|it| it.unwrap_or(Err(SettleError::StoreUnavailable))).boxed(),
-            ),
-        }
-    }
-}
 
 impl Limiter {
     #[inline(never)]
@@ -44,7 +14,7 @@ impl Limiter {
         request: &Request<'_, N, V>,
         id: &[u8],
     ) -> Pending<Decision> {
-        let kept = self.request_id(id);
+        let kept = RequestId::new(&self.node, id);
         self.run(WithId(request.matching(), id), request.label, ToDecision)
             .map(|decision| decision.with_id(kept))
     }
@@ -65,11 +35,7 @@ impl Limiter {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn settle(&self, id: &[u8], cost: u64) -> Pending<Result<(), SettleError>> {
-        self.request_id(id).settle(cost)
-    }
-
-    fn request_id(&self, id: &[u8]) -> RequestId {
-        RequestId { node: Arc::downgrade(&self.node), id: id.into() }
+        RequestId::new(&self.node, id).settle(cost)
     }
 
     /// A page of the keys that a rule with `usage` has admitted anything for. The `period` is one of the
@@ -104,32 +70,5 @@ impl Limiter {
     /// to see a request of the key at or past the threshold.
     pub fn take_usage_notices(&self) -> Vec<UsageNotice> {
         self.node.engine.take_usage_notices()
-    }
-}
-
-/// Takes the steps of settling, each on the thread that hears the answer to the last. So it goes on even
-/// if nobody waits.
-fn settle(node: &Arc<Node>, mut settling: Settling, sender: oneshot::Sender<Settled>) {
-    loop {
-        let mut next = settling.clone();
-        match node
-            .engine
-            .settle(&node.policy(), &settling, node.now(), |decided| next.handle(&decided))
-        {
-            Begun::Done(Some(settled)) => {
-                _ = sender.send(settled);
-                return;
-            }
-            Begun::Done(None) => settling = next,
-            Begun::Waiting(waiting) => {
-                let owner = Arc::clone(node);
-                return node.engine.enqueue(*waiting, move |decided| {
-                    match settling.handle(&decided) {
-                        Some(settled) => _ = sender.send(settled),
-                        None => settle(&owner, settling, sender),
-                    }
-                });
-            }
-        }
     }
 }

@@ -18,7 +18,6 @@ use sluicegate_core::memory::MemoryStatus;
 use sluicegate_core::stage::{Outcome, Protections};
 
 use self::acquire::Queues;
-pub(crate) use self::billing::RequestId;
 pub use self::builder::Builder;
 pub use self::handle::RuleHandle;
 use self::housekeeper::Housekeeper;

@@ -41,6 +41,13 @@ pub(crate) struct Active {
     meters: RuleMeters,
 }
 
+impl Active {
+    #[inline(always)]
+    fn versioned(&self) -> (&Policy, u32) {
+        (&self.policy, self.version)
+    }
+}
+
 /// What one thread keeps, so that a check reads its rules and counts without sharing a written line.
 pub(crate) struct Local {
     pub(crate) active: Active,
@@ -226,7 +233,7 @@ impl Node {
         decided: Decided<'_>,
     ) -> D::Output {
         local.counters.record(&decided);
-        self.denials.recorder.record(&local.denials, &local.active, &decided, label);
+        self.denials.recorder.record(&local.denials, local.active.versioned(), &decided, label);
         deliver.deliver(self, &local.active.policy, decided)
     }
 
@@ -243,7 +250,12 @@ impl Node {
         let label = label.into_owned();
         self.engine.enqueue(waiting, move |decided| {
             let local = node.local();
-            node.denials.recorder.record(&local.denials, &active, &decided, label.as_label());
+            node.denials.recorder.record(
+                &local.denials,
+                active.versioned(),
+                &decided,
+                label.as_label(),
+            );
             if local.active.version == active.version {
                 local.counters.record(&decided);
             } else {
