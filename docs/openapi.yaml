@@ -604,6 +604,7 @@ components:
         retry_after_ms: { type: [integer, "null"] }
         reset_ms: { type: integer }
         wait_ms: { type: integer }
+        shedding: { type: string, description: "While the bucket sheds requests: which priority, and the fair level." }
     Key:
       type: object
       additionalProperties: false

@@ -69,6 +69,7 @@ struct RuleResult {
     quota: String,
     mode: String,
     reset_ms: u64,
+    shedding: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -141,7 +142,7 @@ impl Decision {
 
 impl RuleResult {
     fn describe(&self) -> String {
-        let Self { state, key, quota, mode, reset_ms } = self;
+        let Self { state, key, quota, mode, reset_ms, shedding } = self;
         let verdict = match (&state.reason, mode == "shadow") {
             (None, false) => "fits".to_owned(),
             (None, true) => "fits (shadow)".to_owned(),
@@ -150,8 +151,9 @@ impl RuleResult {
         };
         let (rule, details) = (state.rule.as_deref().unwrap_or_default(), state.details());
         let reset = millis(*reset_ms);
+        let shares = shedding.as_ref().map_or(String::new(), |it| format!("  shares {it}\n"));
         format!(
-            "\n{rule}: {verdict}\n  key    {key}\n  quota  {quota}\n  state  {details}\n  reset  in {reset}\n"
+            "\n{rule}: {verdict}\n  key    {key}\n  quota  {quota}\n  state  {details}\n  reset  in {reset}\n{shares}"
         )
     }
 }

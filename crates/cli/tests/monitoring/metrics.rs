@@ -132,3 +132,20 @@ fn eight_servers_follow_the_fleet_and_another_once_it_is_looked_at() {
         status["covers_fleet"] == true && status["nodes"].as_array().unwrap().len() == 10
     });
 }
+
+#[test]
+fn the_metrics_and_explain_say_what_is_being_shed() {
+    let rules =
+        "rules: [{name: total, limit: 50/s, priorities: [{user: vip}], fair: {per: [user]}}]";
+    let server = launch().rules(rules).start();
+    assert!(!scrape(&server).contains("rule_shed_priority"));
+    let loud = r#"{"attributes": {"user": "loud"}}"#;
+    wait_until("the last priority is shed", || {
+        (0..30).for_each(|_| _ = check(server.address("http"), "loud"));
+        let explained = http(server.address("http"), "POST /v1/explain", &[], loud).body;
+        let metrics = scrape(&server);
+        explained.contains("what fits no priority is shed down to a fair level")
+            && sum(&metrics, &["rule_shed_priority"]) == 1.0
+            && sum(&metrics, &["rule_fair_level_tokens_per_second"]) > 0.0
+    });
+}

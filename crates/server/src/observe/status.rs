@@ -18,7 +18,6 @@ const LISTED_MAX: usize = 50;
 pub(super) fn overview(observer: &Observer, limiter: &Limiter) -> Response {
     let snapshot = limiter.metrics().snapshot();
     let restrictions = &snapshot.restrictions;
-    let shedding = limiter.protections().shedding();
     let changes = limiter.protections().changes();
     let changes = changes.iter().rev().take(LISTED_MAX).map(|change| {
         json!({
@@ -46,7 +45,7 @@ pub(super) fn overview(observer: &Observer, limiter: &Limiter) -> Response {
         "rules": snapshot.rules,
         "breakers": restrictions.breakers.iter().take(LISTED_MAX).collect::<Vec<_>>(),
         "tightened": restrictions.tightened.iter().take(LISTED_MAX).collect::<Vec<_>>(),
-        "shedding": shedding.iter().take(LISTED_MAX).collect::<Vec<_>>(),
+        "shedding": snapshot.shedding.iter().take(LISTED_MAX).collect::<Vec<_>>(),
         "changes": changes.collect::<Vec<_>>(),
         "alerts": recent.alerts.firing().collect::<Vec<_>>(),
         "resolved": recent.alerts.resolved(),

@@ -201,6 +201,7 @@ impl Meters {
             live,
             breakers,
             tightened,
+            shedding: engine.protections().shedding(),
         }
     }
 

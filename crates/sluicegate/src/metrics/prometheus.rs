@@ -232,7 +232,7 @@ impl Exposition {
         );
     }
 
-    fn add_protections(&mut self, Snapshot { breakers, tightened, .. }: &Snapshot) {
+    fn add_protections(&mut self, Snapshot { breakers, tightened, shedding, .. }: &Snapshot) {
         self.gauges(
             "rule_breakers_open",
             "A rule's breakers that are open or half open on this node.",
@@ -243,6 +243,21 @@ impl Exposition {
             "rule_keys_tightened",
             "A rule's keys that this node holds near their usual demand.",
             by_rule.map(|keys| (vec![("rule", keys[0].rule.as_str())], keys.len() as f64)),
+        );
+        let hardest = shedding.chunk_by(|a, b| a.rule == b.rule).filter_map(|buckets| {
+            buckets
+                .iter()
+                .min_by(|a, b| a.priority.cmp(&b.priority).then(a.level.total_cmp(&b.level)))
+        });
+        self.gauges(
+            "rule_shed_priority",
+            "The highest priority, from 0, that a rule is shedding.",
+            hardest.clone().map(|it| (vec![("rule", it.rule.as_str())], it.priority.into())),
+        );
+        self.gauges(
+            "rule_fair_level_tokens_per_second",
+            "What a key of weight 1 gets in the priority that a rule is shedding.",
+            hardest.map(|it| (vec![("rule", it.rule.as_str())], it.level)),
         );
     }
 

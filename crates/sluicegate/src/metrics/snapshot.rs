@@ -6,7 +6,7 @@ use sluicegate_core::{Mode, Quota, Rate};
 
 use super::keys::GENERATION;
 use super::{Counts, Decisions, KeyUse, Latencies, Restrictions};
-use crate::protect::{AdaptiveLimit, BreakerStatus, TightenedKey};
+use crate::protect::{AdaptiveLimit, BreakerStatus, Shedding, TightenedKey};
 use crate::store::StoreStatus;
 use crate::{MemoryStatus, Micros, Timestamp};
 
@@ -42,6 +42,8 @@ pub struct Snapshot {
     pub breakers: Vec<BreakerStatus>,
     /// The keys that this node has tightened.
     pub tightened: Vec<TightenedKey>,
+    /// The buckets that shed requests by `priorities` and `fair`.
+    pub shedding: Vec<Shedding>,
     /// The first few tripped breakers and tightened keys of each of [`nodes`](Self::nodes).
     pub restrictions: Restrictions,
 }

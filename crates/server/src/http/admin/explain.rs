@@ -1,6 +1,7 @@
 //! What each rule makes of a request.
 
 use serde::{Deserialize, Serialize};
+use sluicegate::protect::Shedding;
 use sluicegate::{Action, Item, Reason, Report, RuleName};
 use sluicegate_core::Mode;
 
@@ -30,6 +31,9 @@ struct RuleResult {
     retry_after_ms: Option<u64>,
     reset_ms: u64,
     wait_ms: u64,
+    /// Which priority its bucket sheds, and the fair level, in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shedding: Option<String>,
 }
 
 /// Explains what a check would come to or, with `?charge=true`, one that is really made.
@@ -58,7 +62,7 @@ pub(super) fn explain(call: &Call<'_>) -> Result<Response, Failure> {
 /// The decision obeys the emergency switch, and the rules' parts are what they would say without it.
 fn look(context: &Context, item: Item<'_>) -> Result<Response, Failure> {
     let decision = submit(context, item.clone().action(Action::Peek))?.decision;
-    let rules = submit(context, item.ignoring_switch())?.rules().map(RuleResult::of).collect();
+    let rules = parts(context, &submit(context, item.ignoring_switch())?);
     Ok(json(&Explanation { decision: DecisionBody { decision: &decision, ticket: None }, rules }))
 }
 
@@ -72,17 +76,26 @@ fn submit(context: &Context, item: Item<'_>) -> Result<Report, Failure> {
 
 fn decide(context: &Context, item: Item<'_>) -> Result<Response, Failure> {
     let report = submit(context, item)?;
-    let rules = report.rules().map(RuleResult::of).collect();
+    let rules = parts(context, &report);
     let (decision, ticket) = with_ticket(report.decision).wait();
     let decision = DecisionBody { decision: &decision, ticket: ticket.as_deref() };
     Ok(json(&Explanation { decision, rules }))
 }
 
+fn parts(context: &Context, report: &Report) -> Vec<RuleResult> {
+    let shedding = context.limiter.protections().shedding();
+    report.rules().map(|result| RuleResult::of(result, &shedding)).collect()
+}
+
 impl RuleResult {
     fn of(
         sluicegate::RuleResult { rule, key, shadow, decision, .. }: sluicegate::RuleResult,
+        shedding: &[Shedding],
     ) -> Self {
+        let is_its =
+            |it: &&Shedding| it.rule == rule && it.key.as_ref().is_none_or(|it| *it == key);
         Self {
+            shedding: shedding.iter().find(is_its).map(Shedding::to_string),
             rule,
             key,
             quota: decision.quota().to_string(),
