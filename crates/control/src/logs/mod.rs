@@ -59,6 +59,8 @@ pub(crate) struct Logs {
     /// When the heads were last asked for, and what the nodes had written by then.
     polled: Mutex<Option<(Instant, BTreeMap<NodeId, u64>)>>,
     is_loaded: AtomicBool,
+    /// Whether the store has yet to get the limits that came from a document of format 1.
+    is_seeding: AtomicBool,
 }
 
 impl Logs {
@@ -78,6 +80,7 @@ impl Logs {
             table_logs: Mutex::default(),
             polled: Mutex::default(),
             is_loaded: AtomicBool::new(false),
+            is_seeding: AtomicBool::new(false),
         };
         for saved in saved {
             match saved.log.name.strip_prefix(TABLE_LOG) {
@@ -133,6 +136,11 @@ impl Logs {
     fn poll(&self) -> Result<(), LiveError> {
         let heads = self.store.heads()?;
         let mut result = follow(&self.limit_log, heads.get(LIMITS_LOG));
+        if let Some(log) = self.limit_log.try_lock()
+            && log.is_at(heads.get(LIMITS_LOG))
+        {
+            self.is_seeding.store(false, Relaxed);
+        }
         for name in heads.keys().filter_map(|name| name.strip_prefix(TABLE_LOG)) {
             self.table_log(name);
         }
@@ -235,8 +243,16 @@ impl Logs {
 
     /// Takes the limits that a document of format 1 held, unless newer ones are known.
     pub(crate) fn seed_limits(&self, limits: Vec<LimitChange>, changed_at: Timestamp) {
-        self.limit_log.lock().seed(limits, changed_at);
+        let mut log = self.limit_log.lock();
+        log.seed(limits, changed_at);
+        self.is_seeding.store(self.store.owner == Owner::Nodes, Relaxed);
+        drop(log);
         *self.polled.lock() = None;
+    }
+
+    /// Whether the store's document of format 1 is still the only stored copy of its limits.
+    pub(crate) fn is_seeding(&self) -> bool {
+        self.is_seeding.load(Relaxed)
     }
 
     pub(crate) fn table_statuses(&self) -> Vec<TableStatus> {

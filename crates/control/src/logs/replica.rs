@@ -114,6 +114,10 @@ impl<C: Contents> Replica<C> {
         }
     }
 
+    pub(super) fn is_at(&self, head: Option<&LogHead>) -> bool {
+        self.head.as_ref() == head
+    }
+
     /// Catches up if the store's head, as lately seen, is not this copy's.
     pub(super) fn follow(&mut self, seen: Option<LogHead>) -> Result<(), LiveError> {
         let is_kept = seen.is_none() && self.store.owner == Owner::TokenServer;

@@ -119,8 +119,10 @@ impl Node {
     /// Gives the store what only this node has: its rules, its switch, or what the store has lost.
     pub(crate) fn send(&mut self) {
         let is_switch_dated = self.switch.unsent.is_none_or(|unsent| !unsent.is_local_time);
-        let can_send =
-            self.contact.is_up() && !self.switch.is_in_doubt() && self.old_limits.is_empty();
+        // Only the switch is urgent enough to replace a document whose limits are not in their log yet.
+        let is_migrating =
+            !self.old_limits.is_empty() || (self.logs.is_seeding() && self.switch.unsent.is_none());
+        let can_send = self.contact.is_up() && !self.switch.is_in_doubt() && !is_migrating;
         if !can_send
             || Instant::now() < self.next_send
             || !is_switch_dated && !self.contact.has_heard_all()

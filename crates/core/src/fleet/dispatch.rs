@@ -309,12 +309,7 @@ impl Dispatcher {
         let mut request = StoreRequest::new();
         let (mut reduced, mut guards, mut counts) = (SmallVec::new(), SmallVec::new(), Vec::new());
         for (position, op) in ops.iter().enumerate().filter(|(_, op)| op.place == Place::Store) {
-            // What this node admitted without the store must be counted before it asks for more.
-            if !self.fleet.journal.is_empty()
-                && let Some(serial) = self.fleet.journal.latest(op.id)
-            {
-                self.add_journal_entry(draft, serial, now);
-            }
+            self.add_journal_of(draft, op.id, now);
             let mut charge = to_store(op, op.charge);
             if let Some(shares) = policy.shares(op.rule).filter(|it| it.covers(&op.charge.quota)) {
                 let reserved = shares.reserved(&op.key, now.steady);

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::algorithm::Usage;
 use crate::op::{BucketId, BucketOp};
@@ -26,6 +27,8 @@ const ENTRIES_MAX: usize = 100_000;
 const MARKER_LIFE: Micros = Micros::from_secs(3600);
 /// A sliding window's admissions are dated in this many parts of its period.
 const SLICES: u64 = 20;
+/// When an entry that is with the store is due: never, unless it is not answered.
+const ON_ITS_WAY: Timestamp = Timestamp(u64::MAX);
 
 /// What one bucket has been charged without the store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,6 +63,8 @@ struct Entry {
     resend_at: Option<Timestamp>,
 }
 
+type Serials = SmallVec<[u64; 2]>;
+
 pub(super) struct Journal {
     node: u64,
     /// The number of entries, which can be read without the lock.
@@ -71,8 +76,8 @@ pub(super) struct Journal {
 struct Entries {
     /// By serial number.
     all: BTreeMap<u64, Entry>,
-    /// Each bucket's latest entry.
-    latest: HashMap<BucketId, u64>,
+    /// Each bucket's entries, the latest last.
+    of_bucket: HashMap<BucketId, Serials>,
     /// The last serial number, and the one after which the search for entries to send goes on.
     serial: u64,
     cursor: u64,
@@ -140,12 +145,12 @@ impl Entry {
 impl Entries {
     fn insert(&mut self, entry: Entry) {
         self.serial += 1;
-        self.latest.insert(entry.used.id, self.serial);
+        self.of_bucket.entry(entry.used.id).or_default().push(self.serial);
         self.all.insert(self.serial, entry);
     }
 
     fn open(&mut self, id: BucketId) -> Option<&mut Entry> {
-        self.all.get_mut(self.latest.get(&id)?).filter(|entry| entry.resend_at.is_none())
+        self.all.get_mut(self.of_bucket.get(&id)?.last()?).filter(|entry| entry.resend_at.is_none())
     }
 }
 
@@ -206,10 +211,11 @@ impl Journal {
 
     /// Drops the usage of a bucket that has been reset.
     pub(super) fn forget(&self, id: BucketId) {
-        if !self.is_empty() && self.entries.lock().latest.contains_key(&id) {
+        if !self.is_empty() && self.entries.lock().of_bucket.contains_key(&id) {
             self.change(|entries| {
-                entries.latest.remove(&id);
-                entries.all.retain(|_, entry| entry.used.id != id);
+                for serial in entries.of_bucket.remove(&id).unwrap_or_default() {
+                    entries.all.remove(&serial);
+                }
             });
         }
     }
@@ -224,23 +230,30 @@ impl Journal {
         serials
     }
 
-    /// The serial number of a bucket's latest entry.
-    pub(super) fn latest(&self, id: BucketId) -> Option<u64> {
-        self.entries.lock().latest.get(&id).copied()
+    /// The serial numbers of a bucket's entries. Those that wait to be sent again become due.
+    pub(super) fn hurry(&self, id: BucketId, now: Timestamp) -> Serials {
+        let entries = &mut *self.entries.lock();
+        let serials = entries.of_bucket.get(&id).cloned().unwrap_or_default();
+        for serial in &serials {
+            let entry = entries.all.get_mut(serial).expect("a bucket lists only its entries");
+            if let Some(at) = entry.resend_at.as_mut().filter(|at| **at != ON_ITS_WAY) {
+                *at = now;
+            }
+        }
+        serials
     }
 
-    /// The request for an entry, if it is due and `is_reachable`. It is next due at `again`.
+    /// The request for an entry, if it is due and `is_reachable`.
     pub(super) fn send(
         &self,
         serial: u64,
         is_reachable: impl FnOnce(&BucketCharge) -> bool,
         now: Timestamp,
-        again: Timestamp,
     ) -> Option<StoreRequest> {
         let entries = &mut *self.entries.lock();
         let entry = entries.all.get_mut(&serial).filter(|entry| entry.resend_at <= Some(now))?;
         is_reachable(&entry.charge(0, Micros::ZERO)).then(|| {
-            entry.resend_at = Some(again);
+            entry.resend_at = Some(ON_ITS_WAY);
             entry.request(now)
         })
     }
@@ -256,9 +269,11 @@ impl Journal {
     pub(super) fn remove(&self, serial: u64) -> Option<(RuleName, BucketId, Quota, bool)> {
         self.change(|entries| {
             let Entry { bucket, used, .. } = entries.all.remove(&serial)?;
-            let is_last = entries.latest.get(&used.id) == Some(&serial);
+            let serials = entries.of_bucket.get_mut(&used.id)?;
+            serials.retain(|other| *other != serial);
+            let is_last = serials.is_empty();
             if is_last {
-                entries.latest.remove(&used.id);
+                entries.of_bucket.remove(&used.id);
             }
             Some((bucket, used.id, used.quota, is_last))
         })

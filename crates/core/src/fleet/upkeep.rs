@@ -190,10 +190,18 @@ impl Dispatcher {
         }
     }
 
+    /// What this node admitted without the store must be counted before it asks for more.
+    pub(super) fn add_journal_of(&self, draft: &mut Draft, id: BucketId, now: Now) {
+        if !self.fleet.journal.is_empty() {
+            for serial in self.fleet.journal.hurry(id, now.steady) {
+                self.add_journal_entry(draft, serial, now);
+            }
+        }
+    }
+
     pub(super) fn add_journal_entry(&self, draft: &mut Draft, serial: u64, now: Now) {
-        let never = now.steady + Micros::MAX;
         if let Some(request) =
-            self.fleet.journal.send(serial, |it| self.is_reachable(it), now.steady, never)
+            self.fleet.journal.send(serial, |it| self.is_reachable(it), now.steady)
         {
             draft.add(request, Waiter::Journal(serial));
         }
@@ -269,6 +277,7 @@ impl Dispatcher {
             if !draft.has_room() {
                 return;
             }
+            self.add_journal_of(draft, id, now);
             let Leased { bucket, key, shares, .. } = &self.upkeep.leased[&id];
             let (mut charges, mut shares) = (Vec::new(), shares.clone());
             self.fleet
