@@ -76,8 +76,13 @@ impl Settings {
         trace: &[u8],
     ) -> Pending<Decision> {
         let told = known.attributes.iter().map(|(name, value)| (*name, &value[..]));
-        let all = told.chain(carried.iter().map(|(name, value)| (*name, value.as_ref())));
-        let all: smallvec::SmallVec<[_; 12]> = all.collect();
+        let mut all = smallvec::SmallVec::<[(&str, &[u8]); 12]>::new();
+        for (name, value) in told.chain(carried.iter().map(|(name, value)| (*name, value.as_ref())))
+        {
+            if all.iter().all(|(taken, _)| *taken != name) {
+                all.push((name, value));
+            }
+        }
         self.limiter.ask(crate::Request::new(&all).cost(known.cost.unwrap_or(1)).trace_id(trace))
     }
 
