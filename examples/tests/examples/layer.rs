@@ -108,6 +108,7 @@ async fn attributes_follow_the_rules_and_what_an_earlier_layer_knows_outranks_th
     assert_eq!(status(server, "GET /", &[("u", "a")]).await, 429);
     assert_eq!(status(server, "GET /", &[("u", "b")]).await, 200);
     assert_eq!(status(server, "GET /", &[("u", "c"), ("u", "a")]).await, 400);
+    assert_eq!(status(server, "GET /", &[("u", &"x".repeat(16 * 1024 + 1))]).await, 400);
 
     limiter.set_rules(sluicegate::Rules::parse(&rules("query")).unwrap());
     assert_eq!(status(server, "GET /?u=%61", &[("u", "c")]).await, 429);

@@ -1,11 +1,13 @@
 //! The responses that the layer gives in the service's place.
 
+use std::fmt::Display;
+
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use crate::http::{Ambiguous, insert_headers};
+use crate::http::insert_headers;
 use crate::{Decision, Reason};
 
 pub(super) static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
@@ -15,6 +17,9 @@ const GRPC_MESSAGE_ESCAPES: &AsciiSet = &CONTROLS.add(b'%');
 
 /// 429 with the decision as JSON, or `RESOURCE_EXHAUSTED`.
 pub(super) fn denied(decision: &Decision, request: &HeaderMap) -> Response<Bytes> {
+    if let Some(cause) = decision.error() {
+        return bad(cause, request);
+    }
     let mut response = if let Some(content_type) = grpc_type(request) {
         let reason = decision.reason().map_or("", Reason::as_str);
         let mut response =
@@ -31,7 +36,7 @@ pub(super) fn denied(decision: &Decision, request: &HeaderMap) -> Response<Bytes
 }
 
 /// 400 or `INVALID_ARGUMENT`, with the cause.
-pub(super) fn bad(cause: &Ambiguous, request: &HeaderMap) -> Response<Bytes> {
+pub(super) fn bad(cause: &impl Display, request: &HeaderMap) -> Response<Bytes> {
     let cause = cause.to_string();
     match grpc_type(request) {
         Some(content_type) => grpc(content_type, INVALID_ARGUMENT, &cause),
