@@ -20,11 +20,9 @@ use sluicegate_core::rules::Rules;
 /// | `nacos://host:8848/GROUP/DATA_ID` | Nacos, with the `config-centres` feature |
 /// | `apollo://host:8080/APP/CLUSTER/NAMESPACE` | Apollo, likewise |
 ///
-/// ```no_run
-/// use sluicegate::{Limiter, live::RuleSource};
-///
-/// let limiter = Limiter::builder().rules_from("rules.yaml".parse::<RuleSource>()?).build()?;
-/// # Ok::<(), sluicegate::Error>(())
+/// ```
+/// # use sluicegate_control::RuleSource;
+/// assert!("rules.yaml".parse::<RuleSource>().is_ok());
 /// ```
 #[derive(Clone)]
 pub struct RuleSource(Place);

@@ -29,7 +29,7 @@ pub enum Domains {
 /// Imports envoyproxy/ratelimit files, or Kubernetes manifests whose ConfigMaps hold them.
 ///
 /// ```
-/// use crate::import::{self, Domains, File};
+/// use sluicegate_control::import::{self, Domains, File};
 ///
 /// let text = "{ domain: shop, descriptors: [{ key: user, rate_limit: { unit: minute, requests_per_unit: 9 } }] }";
 /// let imported = import::envoy(&[File { name: "shop.yaml", text }], Domains::Unique)?;
@@ -78,7 +78,7 @@ pub fn envoy(files: &[File<'_>], domains: Domains) -> Result<Imported, ImportErr
 /// earlier entry has taken that, `KEY.N` with its position from 1.
 ///
 /// ```
-/// let names = crate::import::envoy_attribute_names(["generic_key", "domain", "generic_key"]);
+/// let names = sluicegate_control::import::envoy_attribute_names(["generic_key", "domain", "generic_key"]);
 /// assert_eq!(names, ["generic_key", "domain.2", "generic_key.3"]);
 /// ```
 pub fn envoy_attribute_names<'k>(keys: impl IntoIterator<Item = &'k str>) -> Vec<Cow<'k, str>> {

@@ -27,7 +27,7 @@ use super::{File, ImportError, Imported};
 /// dashboard's `app`; without that, all clients.
 ///
 /// ```
-/// use crate::import::{self, File};
+/// use sluicegate_control::import::{self, File};
 ///
 /// let text = r#"[{ "resource": "pay", "count": 10 }]"#;
 /// let imported = import::sentinel(&[File { name: "flow.json", text }], None)?;
