@@ -1,8 +1,8 @@
 //! The rules file, matching on it, and both importers.
 #![no_main]
 
-use sluicegate_control::import::{self, Domains, File};
 use sluicegate::{Rules, Timestamp};
+use sluicegate_control::import::{self, Domains, File};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(rules) = Rules::parse(text) {

@@ -135,7 +135,7 @@ mod served {
     use sluicegate_stores::Sealing;
     use sluicegate_stores::remote::{Served, ServedStore};
 
-    use crate::{Emergency, Limiter, Pending, Timestamp};
+    use crate::{Limiter, Pending, Timestamp};
 
     fn served<T>(pending: Pending<T>) -> Served<T> {
         match pending {

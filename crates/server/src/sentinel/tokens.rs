@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sluicegate::internal::Internal;
-use sluicegate::{Action, Attribute, Decision, Emergency, Item, Limiter, Micros, Pending};
+use sluicegate::{Action, Attribute, Decision, Emergency, Item, Micros, Pending};
 use smallvec::SmallVec;
 
 use super::State;
