@@ -190,6 +190,11 @@ impl Follower {
 
 impl Drop for Follower {
     fn drop(&mut self) {
+        // A token server saves what its clients have changed only once it has looked.
+        if self.plane.logs.store.owner == Owner::ThisNode {
+            self.plane.with_node(Node::receive);
+            self.plane.logs.tick();
+        }
         self.plane.with_node(Node::save);
         self.plane.logs.close();
     }

@@ -110,8 +110,7 @@ fn a_table_outlives_its_token_server_and_works_while_that_is_down() {
     assert_eq!((passed(&client, "u2"), passed(&client, "v")), (5, 5));
     assert!(matches!(plans(&client).set("w", "gold", "a"), Err(LiveError::Store(_))));
     let _server = start_server();
-    let newcomer = node(&url).build().unwrap();
-    eventually(|| rows(&newcomer) == 4);
+    assert_eq!(rows(&node(&url).build().unwrap()), 4);
 }
 
 #[test]
