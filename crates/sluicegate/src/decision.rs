@@ -66,9 +66,10 @@ impl Deliver for ToDecision {
 
     #[inline(always)]
     fn deliver(self, node: &Arc<Node>, _: &Policy, decided: Decided<'_>) -> Decision {
+        let would_deny = decided.would_deny();
         let Decided { ruling, ops, receipt, error, is_replayed, .. } = decided;
-        let notes = (error.is_some() || is_replayed || ops.iter().any(BucketOp::would_deny))
-            .then(|| Notes::of(ops, error, is_replayed));
+        let has_notes = error.is_some() || is_replayed || would_deny;
+        let notes = if has_notes { Some(Notes::of(ops, error, is_replayed)) } else { None };
         Decision { ruling, ticket: receipt.map(|receipt| Ticket::new(node, receipt)), notes }
     }
 

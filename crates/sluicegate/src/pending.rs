@@ -2,6 +2,7 @@
 
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture, Either};
+use sluicegate_core::engine::out_of_line;
 
 /// An answer that is ready, or on its way from a shared store. `.await` it on any runtime, or
 /// [`wait`](Self::wait) for it.
@@ -22,7 +23,7 @@ impl<T: Send + 'static> Pending<T> {
     pub fn wait(self) -> T {
         match self {
             Self::Ready(value) => value,
-            Self::Later(future) => pollster::block_on(future),
+            Self::Later(future) => out_of_line(move || pollster::block_on(future)),
         }
     }
 

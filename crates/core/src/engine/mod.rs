@@ -20,6 +20,8 @@ mod settle;
 mod usage;
 
 use std::collections::BTreeMap;
+use std::convert::identity;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 pub use self::ids::WithId;
@@ -41,8 +43,8 @@ use crate::rules::Rules;
 use crate::stage::{Context, Outcome, Protections};
 use crate::store::Verdicts;
 use crate::{
-    Charge, Emergency, Fit, HoldId, Micros, Mode, Now, Op, Quota, Reason, RequestError, TOKENS_MAX,
-    Timestamp,
+    Charge, Emergency, Family, Fit, HoldId, Key, Micros, Mode, Now, Op, Quota, Reason,
+    RequestError, TOKENS_MAX, Timestamp, Verdict,
 };
 
 /// How often [`Engine::tick`] is to be called.
@@ -190,13 +192,14 @@ impl Engine {
         let error = request.add_to(&mut list).err();
         let state = RequestState { began: now, id: list.context.id, is_staged: list.is_staged };
         if error.is_some() || list.refusal.is_some() || policy.lacks_rules {
-            return Begun::Done(done(unruled(policy, list.refusal, error, now.wall)));
+            let decided = unruled(policy, list.refusal, error, now.wall);
+            return Begun::Done(out_of_line(move || done(decided)));
         }
         self.run(policy, &mut ops, state, done)
     }
 
     /// As [`begin`](Self::begin) for a [`OneRule`] request to take `cost`, compiled for its usual case:
-    /// a list of one token bucket, in memory, with no stage. For any other it does nothing.
+    /// a list of one token bucket that is in memory already, with no stage. For any other it does nothing.
     #[inline(always)]
     pub fn begin_single<T>(
         &self,
@@ -207,7 +210,7 @@ impl Engine {
         done: impl FnOnce(Decided<'_>) -> T,
     ) -> Option<T> {
         let selected = policy.rules().select_plain(index, value)?;
-        let (rule, &Quota::TokenBucket(bucket)) = (&policy.list[index], selected.quota) else {
+        let (rule, Quota::TokenBucket(bucket)) = (&policy.list[index], selected.quota) else {
             return None;
         };
         let is_usual = (1..=TOKENS_MAX).contains(&cost)
@@ -217,12 +220,24 @@ impl Engine {
         if !is_usual {
             return None;
         }
-        let charge = Charge::new(Quota::TokenBucket(bucket), cost, Op::Take);
-        let id = self.memory.id(selected.bucket, &selected.key, charge.quota.family());
-        let mut ops = [rule.op(index, selected.bucket, id, charge)];
-        ops[0].key.set(selected.key);
-        self.memory.apply(&mut ops, now.wall);
-        Some(done(Decided::of(&ops, None, now.wall)))
+        let id = self.memory.id(selected.bucket, &selected.key, Family::Tokens);
+        let verdict = self.memory.take_packed(id, bucket, cost, now.wall)?;
+        let list = identity(
+            #[inline(always)]
+            |fit| {
+                let charge = Charge::new(Quota::TokenBucket(*bucket), cost, Op::Take);
+                let mut op = rule.op(index, selected.bucket, id, charge);
+                op.key = Key::from_bytes(selected.key.as_bytes());
+                (op.charge.mode, op.verdict) = (Mode::Enforce, Verdict { fit, ..verdict });
+                // It owns nothing, and dropping it would take its address.
+                ManuallyDrop::new([op])
+            },
+        );
+        // With a list of its own, an admission is never written to memory for a denial's sake.
+        Some(match verdict.fit {
+            Fit::After(_) => done(Decided::of(&*list(Fit::NOW), None, now.wall)),
+            denial => done(Decided::of(&*list(denial), None, now.wall)),
+        })
     }
 
     /// Places a list of operations, and concludes unless that has to wait.
@@ -243,7 +258,7 @@ impl Engine {
             Some(fleet) if fleet.place(policy, ops, state.began) => {}
             Some(_) => return Begun::Waiting(Waiting::new(policy, ops, state)),
         }
-        Begun::Done(done(conclude(Some(&self.sequel), policy, ops, state)))
+        Begun::Done(conclude(Some(&self.sequel), policy, ops, state, done))
     }
 
     /// Hands a waiting request to the dispatcher. `done` is called once, within the store's timeout if
@@ -253,7 +268,7 @@ impl Engine {
         let fleet = self.fleet.as_ref().expect("only a fleet makes a request wait");
         let sequel = state.is_staged.then(|| self.sequel.clone());
         let reply = move |policy: &Arc<Policy>, ops: &mut [BucketOp<'static>]| {
-            done(conclude(sequel.as_ref(), policy, ops, state));
+            conclude(sequel.as_ref(), policy, ops, state, done);
         };
         fleet.enqueue(ops, policy, state.began, Box::new(reply));
     }
@@ -338,19 +353,45 @@ fn unruled(
 
 /// Turns placed operations into a decision. A request that stages had a say in has a `sequel`.
 #[inline(always)]
-fn conclude<'a>(
+fn conclude<T>(
     sequel: Option<&Sequel>,
     policy: &Arc<Policy>,
-    ops: &'a mut [BucketOp<'_>],
+    ops: &mut [BucketOp<'_>],
     state: RequestState,
-) -> Decided<'a> {
+    done: impl FnOnce(Decided<'_>) -> T,
+) -> T {
     match sequel {
-        Some(sequel) if state.is_staged => conclude_stages(sequel, policy, ops, state),
-        _ => Decided::of(ops, None, state.began.wall),
+        Some(sequel) if state.is_staged => {
+            out_of_line(move || done(conclude_stages(sequel, policy, ops, state)))
+        }
+        _ => done(Decided::of(ops, None, state.began.wall)),
     }
 }
 
+/// Runs a rare branch apart, with a place of its own for the result. Sharing the usual branch's place
+/// would keep that in memory too, and copying it from there is a quarter of a check's time.
+#[inline(always)]
+pub fn out_of_line<T>(make: impl FnOnce() -> T) -> T {
+    #[inline(never)]
+    fn fill<T>(place: &mut Option<T>, make: impl FnOnce() -> T) {
+        *place = Some(make());
+    }
+    let mut place = None;
+    fill(&mut place, make);
+    place.expect("it has been filled")
+}
+
 impl<'a> Decided<'a> {
+    /// Whether a rule or stage in shadow mode would have denied it.
+    #[inline(always)]
+    pub fn would_deny(&self) -> bool {
+        let mut would_deny = false;
+        for op in self.ops {
+            would_deny |= op.would_deny();
+        }
+        would_deny
+    }
+
     /// What a store answers, for the charges that [`Engine::apply`] was given.
     pub fn verdicts(&self) -> Verdicts {
         let mut verdicts: Verdicts = self.ops.iter().map(|op| op.verdict).collect();

@@ -44,13 +44,19 @@ impl Ruling {
 
     /// The ruling of the enforced rules among `ops`.
     #[inline(always)]
-    pub fn of<'a, 'k: 'a>(ops: impl Iterator<Item = &'a BucketOp<'k>>) -> Self {
-        let mut enforced = ops.filter(|op| op.charge.mode == Mode::Enforce);
-        let Some(mut closest) = enforced.next() else {
-            return Self::unruled(Fit::NOW, Reason::Limit);
+    pub fn of<'a, 'k: 'a>(mut ops: impl Iterator<Item = &'a BucketOp<'k>>) -> Self {
+        let mut closest = loop {
+            match ops.next() {
+                Some(op) if op.charge.mode == Mode::Enforce => break op,
+                Some(_) => {}
+                None => return Self::unruled(Fit::NOW, Reason::Limit),
+            }
         };
         let (mut worst, mut degraded) = (closest.fit(), closest.is_degraded());
-        for op in enforced {
+        for op in ops {
+            if op.charge.mode != Mode::Enforce {
+                continue;
+            }
             let all_fit = worst.fits() && op.fit().fits();
             if if all_fit { has_less_left(op, closest) } else { op.fit() > worst } {
                 closest = op;

@@ -50,16 +50,20 @@ impl Rules {
         let mut request = Request::new();
         request.read(&self.names, attributes);
         self.look_up(&mut request, &[]);
-        self.selectors.each_fitting(&request, |index, selector| {
-            // With one call for both cases the result would be copied, which costs more than making it.
-            match request.borrowed_key(&selector.per) {
-                Some(key) if selector.is_uniform && !selector.singles_out_keys() => {
-                    visit(Selected::plain(index, selector, Key::from_bytes(key)));
+        self.selectors.each_fitting(
+            &request,
+            #[inline(always)]
+            |index, selector| {
+                // With one call for both cases the result would be copied, which costs more than making it.
+                match request.borrowed_key(&selector.per) {
+                    Some(key) if selector.is_uniform && !selector.singles_out_keys() => {
+                        visit(Selected::plain(index, selector, Key::from_bytes(key)));
+                    }
+                    _ => visit(self.selected(index, selector, &request, now)),
                 }
-                _ => visit(self.selected(index, selector, &request, now)),
-            }
-            ControlFlow::<()>::Continue(())
-        });
+                ControlFlow::<()>::Continue(())
+            },
+        );
     }
 
     /// As [`select`](Self::select), for a request that is within the [limits](RequestError::check).

@@ -155,7 +155,7 @@ impl Recorder {
         label: Label<'_>,
     ) {
         let check = || Check { thread, policy, version, label, at: decided.began };
-        if decided.ops.iter().any(BucketOp::would_deny) {
+        if decided.would_deny() {
             self.record_shadows(&check(), decided.ops);
         }
         if let Some(reason) = decided.ruling.reason() {

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use sluicegate_core::engine::{OneRule, Ruling};
+use sluicegate_core::engine::{OneRule, Ruling, out_of_line};
 use sluicegate_core::stage::Terms;
 use sluicegate_core::{Fit, Now, Reason};
 
@@ -67,7 +67,7 @@ impl RuleHandle {
         let (local, now) = (node.local(), node.now());
         match self.ask_single(&local, key.as_ref(), cost, now) {
             Some(decision) => decision,
-            None => self.ask(&local, key.as_ref(), cost, now).wait(),
+            None => out_of_line(|| self.ask(&local, key.as_ref(), cost, now).wait()),
         }
     }
 

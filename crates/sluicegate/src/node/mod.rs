@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use arc_swap::ArcSwap;
 use futures_channel::oneshot;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use sluicegate_core::algorithm::CLOCK_STEP_MIN;
 use sluicegate_core::changelog::MemoryLogs;
@@ -217,9 +218,12 @@ impl Node {
         );
         match begun {
             Begun::Done(output) => Pending::Ready(output),
-            Begun::Waiting(waiting) => {
-                self.wait(&local.active, *waiting, label, deliver.expect("it was not taken"))
-            }
+            Begun::Waiting(waiting) => Pending::Later(self.wait(
+                &local.active,
+                *waiting,
+                label,
+                deliver.expect("it was not taken"),
+            )),
         }
     }
 
@@ -244,7 +248,7 @@ impl Node {
         waiting: Waiting,
         label: Label<'_>,
         deliver: D,
-    ) -> Pending<D::Output> {
+    ) -> BoxFuture<'static, D::Output> {
         let (node, active, (sender, receiver)) =
             (Arc::clone(self), active.clone(), oneshot::channel());
         let label = label.into_owned();
@@ -266,7 +270,7 @@ impl Node {
         });
         let open =
             |parcel: Result<Parcel<D>, _>| parcel.ok().and_then(|mut parcel| parcel.0.take());
-        Pending::Later(Box::pin(receiver.map(move |parcel| open(parcel).expect(ALWAYS_ANSWERED))))
+        Box::pin(receiver.map(move |parcel| open(parcel).expect(ALWAYS_ANSWERED)))
     }
 
     /// The answer to a request that no rule's meter counts: `begin` passes `read` to the engine.
