@@ -99,7 +99,7 @@ impl Rate {
         self.ticks_in(other.period) > other.ticks_in(self.period)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn time_up(self, ticks: u128) -> Micros {
         Micros(divide(ticks + u128::from(self.tokens - 1), self.tokens).min(Micros::MAX.0))
     }
@@ -109,7 +109,7 @@ impl Rate {
         divide(ticks, self.period)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tokens_up(self, ticks: u128) -> u64 {
         divide(ticks + u128::from(self.period - 1), self.period)
     }

@@ -20,8 +20,6 @@ mod settle;
 mod usage;
 
 use std::collections::BTreeMap;
-use std::convert::identity;
-use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 pub use self::ids::WithId;
@@ -43,8 +41,8 @@ use crate::rules::Rules;
 use crate::stage::{Context, Outcome, Protections};
 use crate::store::Verdicts;
 use crate::{
-    Charge, Emergency, Family, Fit, HoldId, Key, Micros, Mode, Now, Op, Quota, Reason,
-    RequestError, TOKENS_MAX, Timestamp, Verdict,
+    Charge, Emergency, Fit, HoldId, Micros, Mode, Now, Op, Quota, Reason, RequestError, TOKENS_MAX,
+    Timestamp,
 };
 
 /// How often [`Engine::tick`] is to be called.
@@ -199,7 +197,7 @@ impl Engine {
     }
 
     /// As [`begin`](Self::begin) for a [`OneRule`] request to take `cost`, compiled for its usual case:
-    /// a list of one token bucket that is in memory already, with no stage. For any other it does nothing.
+    /// a list of one token bucket in memory, with no stage. For any other it does nothing.
     #[inline(always)]
     pub fn begin_single<T>(
         &self,
@@ -220,24 +218,12 @@ impl Engine {
         if !is_usual {
             return None;
         }
-        let id = self.memory.id(selected.bucket, &selected.key, Family::Tokens);
-        let verdict = self.memory.take_packed(id, bucket, cost, now.wall)?;
-        let list = identity(
-            #[inline(always)]
-            |fit| {
-                let charge = Charge::new(Quota::TokenBucket(*bucket), cost, Op::Take);
-                let mut op = rule.op(index, selected.bucket, id, charge);
-                op.key = Key::from_bytes(selected.key.as_bytes());
-                (op.charge.mode, op.verdict) = (Mode::Enforce, Verdict { fit, ..verdict });
-                // It owns nothing, and dropping it would take its address.
-                ManuallyDrop::new([op])
-            },
-        );
-        // With a list of its own, an admission is never written to memory for a denial's sake.
-        Some(match verdict.fit {
-            Fit::After(_) => done(Decided::of(&*list(Fit::NOW), None, now.wall)),
-            denial => done(Decided::of(&*list(denial), None, now.wall)),
-        })
+        let charge = Charge::new(Quota::TokenBucket(*bucket), cost, Op::Take);
+        let id = self.memory.id(selected.bucket, &selected.key, charge.quota.family());
+        let mut ops = [rule.op(index, selected.bucket, id, charge)];
+        ops[0].key.set(selected.key);
+        self.memory.apply(&mut ops, now.wall);
+        Some(done(Decided::of(&ops, None, now.wall)))
     }
 
     /// Places a list of operations, and concludes unless that has to wait.

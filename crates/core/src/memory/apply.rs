@@ -5,9 +5,7 @@ use super::shard::Shard;
 use super::{GRACE, Memory, SHARDS, shard_of};
 use crate::algorithm::{Judgement, Packed, Usage};
 use crate::op::{BucketId, BucketOp, common_wait, join_queue};
-use crate::{
-    Charge, Family, Fit, Key, Micros, Op, Quota, RuleName, Timestamp, TokenBucket, Verdict,
-};
+use crate::{Charge, Family, Fit, Key, Micros, Op, Quota, RuleName, Timestamp, Verdict};
 
 /// One operation on its way through a request.
 #[derive(Default)]
@@ -49,24 +47,6 @@ impl Memory {
         let mut ops = [BucketOp::new(bucket, Key::SHARED, id, charge)];
         self.apply(&mut ops, now);
         ops[0].verdict
-    }
-
-    /// Applies a request of one take, if its bucket is there and needs no unpacking.
-    #[inline(always)]
-    pub(crate) fn take_packed(
-        &self,
-        id: BucketId,
-        bucket: &TokenBucket,
-        tokens: u64,
-        now: Timestamp,
-    ) -> Option<Verdict> {
-        let mut shard = self.lock(shard_of(id));
-        let position = shard.table.find(id)?;
-        let (verdict, after) = shard.table.usage(position).after_take(bucket, tokens, now)?;
-        if verdict.fit.fits() {
-            shard.table.write(position, after);
-        }
-        Some(verdict)
     }
 
     /// The usual lengths get a copy of their own, in which the loops are unrolled.

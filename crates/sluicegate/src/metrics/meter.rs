@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use sluicegate_core::engine::Decided;
-use sluicegate_core::{Charge, Fit, Key, Mode, Op, Verdict};
+use sluicegate_core::{BucketOp, Fit, Mode, Op, Verdict};
 use thread_local::ThreadLocal;
 
 use super::counter::Counter;
@@ -164,10 +164,7 @@ impl ThreadCounters {
                 (false, _) => Kind::Denied,
             };
             if counters[kind as usize].count(op.charge.tokens) {
-                // Lending copies, and not the operation, lets a list of one stay in registers.
-                let key = Key::from_bytes(op.key.as_bytes());
-                let counter = &counters[kind as usize];
-                self.sample(counter, kind, rule, (key, op.charge, op.verdict), decided.began);
+                self.sample(&counters[kind as usize], kind, rule, op, decided.began);
             }
         }
         let counter = &self.decisions.0[Decisions::kind(reason)];
@@ -182,18 +179,11 @@ impl ThreadCounters {
     }
 
     #[cold]
-    fn sample(
-        &self,
-        counter: &Counter,
-        kind: Kind,
-        rule: u32,
-        (key, charge, verdict): (Key<'_>, Charge, Verdict),
-        at: Timestamp,
-    ) {
+    fn sample(&self, counter: &Counter, kind: Kind, rule: u32, op: &BucketOp<'_>, at: Timestamp) {
         let weight = counter.sample(self.totals.budget.load(Relaxed));
-        let fit = if kind == Kind::Forced { Fit::NOW } else { verdict.fit };
-        let (verdict, presses) = (&Verdict { fit, ..verdict }, kind != Kind::DeniedElsewhere);
-        let sample = Sample { key: &key, charge: &charge, verdict, presses, weight, at };
+        let fit = if kind == Kind::Forced { Fit::NOW } else { op.verdict.fit };
+        let (verdict, presses) = (&Verdict { fit, ..op.verdict }, kind != Kind::DeniedElsewhere);
+        let sample = Sample { key: &op.key, charge: &op.charge, verdict, presses, weight, at };
         self.meters.meters[rule as usize].keys.lock().add(&sample);
     }
 }
