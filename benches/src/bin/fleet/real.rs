@@ -38,7 +38,8 @@ fn measure(case: Case, url: &str) -> Outcome {
     let sum = |figure: fn(StoreStatus) -> u64| {
         nodes.iter().filter_map(Limiter::store_status).map(figure).sum::<u64>()
     };
-    wait_until("Redis answers", || sum(|status| status.contacted.into()) == nodes.len() as u64);
+    let size = nodes.len() as u64;
+    wait_until("each node knows of all", || sum(|status| status.fleet_size.into()) == size * size);
 
     let round_trips = || sum(|status| status.round_trips + status.heartbeats);
     let started = nodes[0].now();
