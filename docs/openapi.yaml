@@ -519,7 +519,7 @@ components:
         application/yaml:
           schema: { type: string }
     Status:
-      description: Figures for people and dashboards, described in monitoring.md.
+      description: Figures for people and dashboards, described in metrics.md.
       content:
         application/json:
           schema: { type: object }
