@@ -9,7 +9,7 @@ use siphasher::sip128::SipHasher13;
 
 /// The key of a fleet's digests. Without one, anybody can search the few possible card numbers for
 /// the one behind a digest. The default is that of a fleet with no secret.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct FleetSecret([u8; 16]);
 
 impl FleetSecret {

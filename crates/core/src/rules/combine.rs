@@ -54,10 +54,15 @@ impl Rules {
             nodes.extend_from_slice(document.get("rules").map_or(Ok(&[][..]), Node::list)?);
         }
         let text = yaml::write_attributes(&attributes) + &yaml::write_document(nodes);
-        Self::parse(&text).map_err(|error| {
+        let all = Self::parse(&text).map_err(|error| {
             let names: Vec<_> = sets.iter().map(|(set, _)| Quoted(set).to_string()).collect();
             error.within(format_args!("sets {} together", names.join(", ")))
-        })
+        })?;
+        for (set, rules) in sets {
+            let within_set = |error: RulesError| error.within(format_args!("set {}", Quoted(set)));
+            rules.check_concealed_among(&all).map_err(within_set)?;
+        }
+        Ok(all)
     }
 }
 

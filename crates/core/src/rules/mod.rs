@@ -4,6 +4,7 @@ mod attributes;
 mod builder;
 mod canonical;
 mod combine;
+mod conceal;
 mod describe;
 #[doc(hidden)]
 pub mod error;
@@ -46,7 +47,7 @@ use self::error::Place;
 use self::matching::{Indexed, Names};
 use self::selector::Selector;
 use self::table::{Tables, TemporaryLimit};
-use crate::{Digest, Quota};
+use crate::{Digest, FleetSecret, Quota};
 
 /// A checked rules file, indexed for matching.
 ///
@@ -85,7 +86,7 @@ impl Rules {
 
     /// Reads a rules file, in YAML or JSON.
     pub fn parse(text: &str) -> Result<Self, RulesError> {
-        read::rules(text)
+        read::rules(text, FleetSecret::default())
     }
 
     /// Makes rules in code. They are written as a rules file, which an error's line refers to.
@@ -131,6 +132,10 @@ impl Rules {
     /// have empty ones, which their clones share.
     pub fn attach(&mut self, tables: &Tables) {
         tables.prune();
+        if self.names.secret != *tables.secret() && self.has_concealed_values() {
+            *self =
+                read::rules(&self.text, *tables.secret()).expect("the text has been read before");
+        }
         for lookup in &mut self.lookups {
             lookup.rows = tables.table(&lookup.from.name);
         }
@@ -163,6 +168,19 @@ impl Rules {
     pub fn table_columns(&self, table: &str) -> Option<(&str, &str)> {
         let (attribute, from) = self.declarations.tables().find(|(_, from)| from.name == table)?;
         Some((&from.by, attribute))
+    }
+
+    /// The values that the rules know a table's rows to have: those that conditions name and the
+    /// defaults, for the attributes that heed case.
+    pub fn table_values(&self, table: &str) -> BTreeSet<&str> {
+        let is_read = |name: &str| {
+            let declared = self.declarations.get(name.as_bytes()).filter(|it| !it.ignore_case);
+            declared.and_then(|it| it.table.as_ref()).is_some_and(|from| from.name == table)
+        };
+        let named = self.values().filter(|(_, name, _)| is_read(name));
+        let named = named.filter_map(|(.., pattern)| str::from_utf8(pattern.exact()?).ok());
+        let defaults = self.declarations.tables().filter(|(name, _)| is_read(name));
+        named.chain(defaults.filter_map(|(_, from)| from.default.as_deref())).collect()
     }
 
     /// What the row for `key` is kept under in a table. The key is spelled as the attribute that the

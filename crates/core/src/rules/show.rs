@@ -8,9 +8,9 @@ use crate::key::Contents;
 use crate::text::Printable;
 use crate::{Digest, FleetSecret, Key};
 
-const HASH_MARK: &str = "hash:";
+pub(super) const HASH_MARK: &str = "hash:";
 /// 48 bits, which keep a million keys apart.
-const HASH_DIGITS: usize = 12;
+pub(super) const HASH_DIGITS: usize = 12;
 const TAIL_CHARS: usize = 4;
 /// A value must be longer than this for its tail to be shown.
 const SHORT_CHARS_MAX: usize = 10;
@@ -150,7 +150,7 @@ impl Rules {
         Some(shown.collect::<Vec<_>>().join(&b'/'))
     }
 
-    fn hide_cards(&self, mut value: &[u8]) -> Option<Vec<u8>> {
+    pub(super) fn hide_cards(&self, mut value: &[u8]) -> Option<Vec<u8>> {
         let mut shown = Vec::new();
         while let Some(card) = secrecy::find_card(value) {
             shown.extend_from_slice(&value[..card.start]);
@@ -165,13 +165,7 @@ impl Rules {
             return value.to_vec();
         }
         let mut shown = self.short_hash(value);
-        let text = String::from_utf8_lossy(value);
-        if let Some(hidden) = text.chars().count().checked_sub(TAIL_CHARS)
-            && hidden + TAIL_CHARS > SHORT_CHARS_MAX
-        {
-            shown.push(':');
-            shown.extend(text.chars().skip(hidden));
-        }
+        shown.extend(tail(&String::from_utf8_lossy(value)).map(|tail| format!(":{tail}")));
         shown.into_bytes()
     }
 
@@ -180,8 +174,14 @@ impl Rules {
     }
 }
 
+/// The end of a secret value that may be shown.
+pub(super) fn tail(value: &str) -> Option<&str> {
+    let (start, _) = value.char_indices().nth_back(TAIL_CHARS - 1)?;
+    (value.chars().count() > SHORT_CHARS_MAX).then(|| &value[start..])
+}
+
 /// Whether a value has been concealed already, as those in a record of traffic have.
-fn is_hash(value: &[u8]) -> bool {
+pub(super) fn is_hash(value: &[u8]) -> bool {
     let rest = value.strip_prefix(HASH_MARK.as_bytes());
     let Some((digits, tail)) = rest.and_then(|rest| rest.split_at_checked(HASH_DIGITS)) else {
         return false;

@@ -7,6 +7,7 @@ use super::Rules;
 use super::error::{Place, Quoted};
 use super::matching::{Condition, Request};
 use super::selector::{Override, Selector};
+use super::show::is_hash;
 use crate::Timestamp;
 
 /// A part of a rules file that is legal, but is unlikely to be meant.
@@ -28,7 +29,7 @@ impl fmt::Display for Warning {
 }
 
 impl Rules {
-    /// The overrides that will never apply from `now` on, and the conditions that spell out a secret.
+    /// The overrides that will never apply from `now` on, and the conditions that hold a short hash.
     pub fn warnings(&self, now: Timestamp) -> Vec<Warning> {
         let mut warnings = Vec::new();
         for (index, selector) in self.selectors.items().iter().enumerate() {
@@ -36,10 +37,10 @@ impl Rules {
                 let cause = format!("rule {}: {cause}", Quoted(&self.list[index].name));
                 warnings.push(Warning { line, column, cause });
             };
-            if let Some(name) = selector.conditions().find_map(|found| self.secret_in(found)) {
+            if let Some(name) = selector.conditions().find_map(|found| self.short_hash_in(found)) {
                 let cause = format!(
-                    "a condition holds a value of {}, which is secret, and rules are stored and shown \
-                     as written; put the value in a table, or set `secret: false`",
+                    "a condition holds the short hash of a value of {}, which fits only recorded \
+                     traffic; write the value itself, which is concealed before it is stored",
                     Quoted(name)
                 );
                 warn(self.places[index], cause);
@@ -85,9 +86,9 @@ impl Rules {
         found.flatten()
     }
 
-    /// The attribute, if the condition holds a whole value that is secret.
-    fn secret_in<'s>(&'s self, condition: &'s Condition) -> Option<&'s str> {
-        let mut values = condition.exact_values(&self.names);
-        values.find(|(name, value)| self.is_secret(name.as_bytes(), value)).map(|(name, _)| name)
+    /// The attribute, if the condition holds a value as pages and logs show a secret.
+    fn short_hash_in<'s>(&'s self, condition: &'s Condition) -> Option<&'s str> {
+        let mut values = condition.values(&self.names);
+        values.find(|(_, pattern)| pattern.exact().is_some_and(is_hash)).map(|(name, _)| name)
     }
 }

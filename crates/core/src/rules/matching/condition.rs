@@ -80,20 +80,15 @@ impl Condition {
         self.0.iter().map(|test| test.name(names))
     }
 
-    /// The whole values that it holds, each with its attribute's name.
-    pub fn exact_values<'s>(
-        &'s self,
-        names: &'s Names,
-    ) -> impl Iterator<Item = (&'s str, &'s [u8])> {
-        self.0.iter().flat_map(|test| {
-            test.patterns().iter().filter_map(|own| Some((test.name(names), own.exact()?)))
-        })
+    /// The values and patterns that it holds, each with its attribute's name.
+    pub fn values<'s>(&'s self, names: &'s Names) -> impl Iterator<Item = (&'s str, &'s Pattern)> {
+        self.0.iter().flat_map(|test| test.patterns().iter().map(|own| (test.name(names), own)))
     }
 
-    /// The values and patterns that it holds for one attribute.
+    /// Those for one attribute that are not concealed, as text.
     pub fn patterns<'s>(&'s self, name: &'s str, names: &'s Names) -> impl Iterator<Item = String> {
-        let tests = self.0.iter().filter(move |test| test.name(names) == name);
-        tests.flat_map(Test::patterns).map(Pattern::text)
+        let plain = self.values(names).filter(|(_, own)| own.concealed().is_none());
+        plain.filter(move |(own, _)| *own == name).map(|(_, own)| own.text())
     }
 
     /// The same bytes however the condition is ordered or spelled. Stored buckets are named by them,

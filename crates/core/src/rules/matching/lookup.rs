@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::Request;
 use super::literal::Literals;
 use super::substrings::{Affixes, Infixes};
+use crate::{Digest, FleetSecret};
 
 pub(super) type Ids = SmallVec<[u32; 32]>;
 
@@ -21,6 +22,7 @@ pub(super) enum Anchor<'a> {
     Suffix(&'a [u8]),
     Infix(&'a [u8]),
     Range(IpNet),
+    Digest(&'a Digest, &'a FleetSecret),
 }
 
 /// Maps anchors to numbers.
@@ -39,6 +41,8 @@ struct Patterns {
     infixes: Infixes,
     /// For IPv4 and for IPv6: each netmask in use, and the networks that have it.
     ranges: [Vec<(u128, HashMap<u128, u32>)>; 2],
+    /// All digests in one file have the same secret.
+    digests: Option<(FleetSecret, HashMap<Digest, u32>)>,
 }
 
 impl Lookup {
@@ -52,6 +56,13 @@ impl Lookup {
                 Anchor::Suffix(text) => lookup.patterns().suffixes.add(text, id),
                 Anchor::Infix(text) => infixes.push((text, id)),
                 Anchor::Range(range) => lookup.patterns().add_range(range, id),
+                Anchor::Digest(digest, secret) => {
+                    let digests = &mut lookup.patterns().digests;
+                    digests
+                        .get_or_insert_with(|| (*secret, HashMap::default()))
+                        .1
+                        .insert(*digest, id);
+                }
             }
         }
         if !infixes.is_empty() {
@@ -95,6 +106,9 @@ impl Patterns {
         self.prefixes.find(value, visit);
         self.suffixes.find(value, visit);
         self.infixes.find(value, visit);
+        if let Some((secret, digests)) = &self.digests {
+            digests.get(&secret.digest(value)).into_iter().for_each(|&id| visit(id));
+        }
         if self.ranges.iter().any(|masks| !masks.is_empty())
             && let Some((family, address)) = request.address(value).map(bits)
         {

@@ -1,4 +1,4 @@
-//! One value in a condition: a text, a `*` pattern or an address range.
+//! One value in a condition: a text or its digest, a `*` pattern or an address range.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -8,7 +8,8 @@ use memchr::memmem::Finder;
 
 use super::literal::{Ends, Literal};
 use super::lookup::Anchor;
-use super::{Attribute, Clause, Filter, Request};
+use super::{Attribute, Clause, Concealed, Filter, Request};
+use crate::FleetSecret;
 use crate::rules::canonical::Form;
 use crate::rules::error::Quoted;
 use crate::text::Printable;
@@ -35,11 +36,15 @@ enum Shape {
         last: Vec<u8>,
     },
     Range(IpNet),
+    Concealed(Box<Concealed>),
 }
 
 impl Pattern {
     /// `*` stands for any text, and `\*` for a star.
-    pub fn parse(attribute: Attribute, text: &str) -> Result<Self, String> {
+    pub fn parse(attribute: Attribute, text: &str, secret: FleetSecret) -> Result<Self, String> {
+        if let Some(concealed) = Concealed::parse(text, secret) {
+            return Ok(Self { attribute: attribute.id, shape: Shape::Concealed(concealed.into()) });
+        }
         let shape = match attribute.form {
             Form::Ip if text.contains('*') => Shape::of(text.to_ascii_lowercase().as_bytes()),
             Form::Ip => Shape::of_address(text).ok_or_else(|| {
@@ -68,9 +73,26 @@ impl Pattern {
     }
 
     /// The one value that fits, unless it is empty.
-    pub(super) fn exact(&self) -> Option<&[u8]> {
+    pub fn exact(&self) -> Option<&[u8]> {
         let Shape::Exact(text) = &self.shape else { return None };
         Some(text.bytes()).filter(|text| !text.is_empty())
+    }
+
+    pub fn concealed(&self) -> Option<&Concealed> {
+        if let Shape::Concealed(concealed) = &self.shape { Some(concealed) } else { None }
+    }
+
+    /// The text of a `*` pattern.
+    pub fn glob(&self) -> Option<String> {
+        matches!(self.shape, Shape::Glob { .. }).then(|| self.text())
+    }
+
+    /// Whether this is `other`, or the digest of its value.
+    pub fn stands_for(&self, other: &Self) -> bool {
+        match self.concealed().zip(other.exact()) {
+            Some((own, value)) => own.secret.digest(value) == own.digest,
+            None => self.identity() == other.identity(),
+        }
     }
 
     pub(super) fn is_range(&self) -> bool {
@@ -89,6 +111,7 @@ impl Pattern {
     pub(super) fn sample(&self) -> Vec<u8> {
         match &self.shape {
             Shape::Range(range) => range.network().to_string().into_bytes(),
+            Shape::Concealed(_) => vec![WILDCARD],
             _ => self.identity(),
         }
     }
@@ -105,6 +128,7 @@ impl Pattern {
             Shape::Any => vec![WILDCARD],
             Shape::Exact(text) => text.bytes().to_vec(),
             Shape::Range(range) => range.to_string().into_bytes(),
+            Shape::Concealed(concealed) => concealed.digest.to_string().into_bytes(),
             Shape::Glob { first, middle, last } => {
                 let parts = [&first[..]].into_iter().chain(middle.iter().map(Finder::needle));
                 parts.chain([&last[..]]).collect::<Vec<_>>().join(&WILDCARD)
@@ -118,6 +142,9 @@ impl Pattern {
             Shape::Any => vec![Anchor::Present],
             Shape::Exact(text) => vec![Anchor::Exact(text.bytes())],
             Shape::Range(range) => vec![Anchor::Range(*range)],
+            Shape::Concealed(concealed) => {
+                vec![Anchor::Digest(&concealed.digest, &concealed.secret)]
+            }
             Shape::Glob { first, middle, last } => {
                 let prefix = (!first.is_empty()).then(|| Anchor::Prefix(first));
                 let suffix = (!last.is_empty()).then(|| Anchor::Suffix(last));
@@ -135,6 +162,7 @@ impl Shape {
             Self::Any => true,
             Self::Exact(text) => text.bytes() == value,
             Self::Glob { first, middle, last } => glob_fits(first, middle, last, value),
+            Self::Concealed(concealed) => concealed.secret.digest(value) == concealed.digest,
             Self::Range(range) => {
                 request.address(value).is_some_and(|address| range.contains(&address))
             }
@@ -220,6 +248,7 @@ impl fmt::Display for Pattern {
             Shape::Exact(text) if text.bytes().is_empty() => f.write_str("empty"),
             Shape::Exact(text) => Printable(text.bytes()).fmt(f),
             Shape::Range(range) => write!(f, "in {range}"),
+            Shape::Concealed(concealed) => concealed.fmt(f),
             Shape::Glob { first, middle, last } => {
                 write!(f, "like {}", Printable(first))?;
                 middle

@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::literal::{Ends, Literal};
-use crate::Key;
 use crate::rules::canonical::{self, AddressText, Form, Text};
+use crate::{FleetSecret, Key};
 
 /// Up to this many names, comparing with each is faster than hashing.
 const SCANNED_NAMES_MAX: usize = 8;
@@ -30,12 +30,20 @@ pub(in crate::rules) struct Names {
     names: Vec<String>,
     attributes: Vec<(Literal, Attribute)>,
     by_name: HashMap<Box<[u8]>, Attribute>,
+    /// What the conditions on them digest values with.
+    pub secret: FleetSecret,
 }
 
 impl Names {
-    pub fn new(forms: impl Iterator<Item = (String, Form)>) -> Self {
+    pub fn new(forms: impl Iterator<Item = (String, Form)>, secret: FleetSecret) -> Self {
         let forms = forms.collect();
-        Self { forms, names: Vec::new(), attributes: Vec::new(), by_name: HashMap::default() }
+        Self {
+            forms,
+            names: Vec::new(),
+            attributes: Vec::new(),
+            by_name: HashMap::default(),
+            secret,
+        }
     }
 
     pub fn add(&mut self, name: &str) -> Attribute {

@@ -22,7 +22,7 @@ use super::table::Tables;
 use super::units::{self, Limit};
 use super::yaml::{self, Node};
 use super::{Count, Metering, OnFailure, Rule, Rules, RulesError, Scope, Threshold};
-use crate::{Micros, Quota};
+use crate::{FleetSecret, Micros, Quota};
 
 const HOLD_DEFAULT: Micros = Micros::from_secs(30);
 /// Thirteen shorter periods would not last until somebody read them.
@@ -30,7 +30,7 @@ const METERED_PERIOD_MIN: Micros = Micros::from_secs(3600);
 const DIVISOR_MAX: u64 = 1_000_000;
 const THRESHOLDS_MAX: usize = 16;
 
-pub(super) fn rules(text: &str) -> Result<Rules, RulesError> {
+pub(super) fn rules(text: &str, secret: FleetSecret) -> Result<Rules, RulesError> {
     let document = yaml::parse(text)?;
     let document = document.ok_or_else(|| {
         Place::START.error("the document is empty; `rules: []` says there are none")
@@ -43,6 +43,7 @@ pub(super) fn rules(text: &str) -> Result<Rules, RulesError> {
 
     let mut names = Names::new(
         declarations.0.keys().map(|name| (name.clone(), declarations.form(name.as_bytes()))),
+        secret,
     );
     let (mut list, mut selectors, mut places) = (Vec::new(), Vec::new(), Vec::new());
     let mut lines = HashMap::new();
@@ -76,7 +77,7 @@ pub(super) fn rules(text: &str) -> Result<Rules, RulesError> {
         sources,
         tables: Tables::default(),
     };
-    rules.attach(&Tables::default());
+    rules.attach(&Tables::new(secret));
     Ok(rules)
 }
 

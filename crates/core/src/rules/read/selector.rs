@@ -129,7 +129,7 @@ fn condition(node: &Node, names: &mut Names) -> Result<Condition, RulesError> {
             .node
             .one_or_many()
             .iter()
-            .map(|value| value.parse(|text| Pattern::parse(attribute, text)));
+            .map(|value| value.parse(|text| Pattern::parse(attribute, text, names.secret)));
         match patterns.collect::<Result<Vec<_>, _>>() {
             Ok(patterns) if patterns.is_empty() => {
                 Err(entry.node.place.error("an empty list fits nothing"))

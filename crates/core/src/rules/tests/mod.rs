@@ -1,4 +1,5 @@
 mod canonical;
+mod concealing;
 mod index;
 mod input;
 mod overrides;

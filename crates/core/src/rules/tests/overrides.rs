@@ -166,11 +166,10 @@ fn an_override_that_has_ended_is_reported_and_hides_nothing() {
 }
 
 #[test]
-fn a_secret_in_a_condition_is_reported_without_its_value() {
-    let [warning] = &warnings(&["when: { api_key: sk-live-1 }"])[..] else { panic!("one warning") };
-    assert!(
-        warning.contains("`api_key`, which is secret") && !warning.contains("sk-"),
-        "{warning}"
-    );
-    assert_eq!(warnings(&["when: { api_key: '*' }"]), [""; 0]);
+fn a_short_hash_in_a_condition_is_reported() {
+    let [warning] = &warnings(&["when: { card: 'hash:3fae108ba39f:1111' }"])[..] else {
+        panic!("one warning")
+    };
+    assert!(warning.contains("the short hash of a value of `card`"), "{warning}");
+    assert_eq!(warnings(&["when: { api_key: sk-live-1 }"]), [""; 0]);
 }

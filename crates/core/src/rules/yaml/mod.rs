@@ -5,6 +5,7 @@ mod write;
 
 use std::sync::Arc;
 
+pub(super) use parse::as_parsed;
 pub use parse::{TEXT_BYTES_MAX, parse, parse_all};
 pub use write::scalar;
 pub(super) use write::write_attributes;

@@ -36,7 +36,7 @@ pub fn parse_all(text: &str) -> Result<Vec<Node>, RulesError> {
         let place = Place { line: before.split('\n').count(), column: 1 };
         return Err(place.error("the text holds a NUL byte; save it as UTF-8"));
     }
-    let text = &*join_surrogates(text.trim_start_matches('\u{feff}'));
+    let text = &*as_parsed(text);
     let events = Parser::new_from_str(text);
     let mut tree =
         Tree { text, events, anchors: HashMap::new(), size: Size::default(), deepest: 0 };
@@ -50,6 +50,11 @@ pub fn parse_all(text: &str) -> Result<Vec<Node>, RulesError> {
             }
         }
     }
+}
+
+/// The text that the nodes' places refer to. It means the same.
+pub(in crate::rules) fn as_parsed(text: &str) -> Cow<'_, str> {
+    join_surrogates(text.trim_start_matches('\u{feff}'))
 }
 
 /// JSON may spell an emoji as two `\u` escapes, which the YAML parser refuses. In a JSON document,
