@@ -38,6 +38,14 @@ pub fn read_text(path: &Path) -> Result<String> {
 
 /// The rules in a file.
 pub fn read_rules(path: &Path) -> Result<Rules> {
+    let rules = parse_rules(path)?;
+    // These commands have no fleet secret, so a value that is concealed under one would never fit.
+    rules.check_concealed().with_context(|| path.display().to_string())?;
+    Ok(rules)
+}
+
+/// As [`read_rules`], for rules that are only looked at.
+pub fn parse_rules(path: &Path) -> Result<Rules> {
     Rules::parse(&read_text(path)?).with_context(|| path.display().to_string())
 }
 

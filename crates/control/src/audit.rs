@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use sluicegate_core::Error;
 use sluicegate_core::rules::Rules;
@@ -42,32 +43,48 @@ impl AuditFile {
     }
 
     /// Rewrites the files that start in format 1, with the values that `rules` hold secret concealed.
-    pub(crate) fn upgrade(&self, rules: &Rules) -> Result<(), Error> {
+    /// Their entries go to `keep` first, as made on `node`.
+    pub(crate) fn upgrade(
+        &self,
+        rules: &Rules,
+        node: &str,
+        keep: impl Fn(Vec<AuditEntry>),
+    ) -> Result<(), Error> {
         let current = self.0.lock();
-        for path in [current.clone(), current.with_extension("log.1")] {
-            let upgraded = upgraded(&path, rules).map_err(Error::io(&path))?;
-            upgraded.map_or(Ok(()), |text| disk::replace(&path, &[text.as_bytes()]))?;
+        for path in [current.with_extension("log.1"), current.clone()] {
+            let mut lines = read_if_old(&path).map_err(Error::io(&path))?;
+            let old = lines.iter_mut().filter(|line| line["format"] == 1);
+            let entries: Vec<_> = old.filter_map(|line| upgrade(line, rules, node)).collect();
+            if !lines.is_empty() {
+                keep(entries);
+                let text: String = lines.iter().map(|line| format!("{line}\n")).collect();
+                disk::replace(&path, &[text.as_bytes()])?;
+            }
         }
         Ok(())
     }
 }
 
-/// `None` if the file needs no upgrade.
-fn upgraded(path: &Path, rules: &Rules) -> std::io::Result<Option<String>> {
-    let Some(file) = if_present(fs::File::open(path))? else { return Ok(None) };
-    let mut text = String::new();
+/// The lines of a file that starts in format 1; none of any other.
+fn read_if_old(path: &Path) -> std::io::Result<Vec<Value>> {
+    let mut lines = Vec::new();
+    let Some(file) = if_present(fs::File::open(path))? else { return Ok(lines) };
     for line in BufReader::new(file).split(b'\n') {
         // Half a line, left by a crash, cannot be searched for secrets and is left out.
-        let Ok(mut entry @ Value::Object(_)) = serde_json::from_slice(&line?) else { continue };
-        if text.is_empty() && entry["format"] != 1 {
-            return Ok(None);
+        let Ok(line @ Value::Object(_)) = serde_json::from_slice(&line?) else { continue };
+        if lines.is_empty() && line["format"] != 1 {
+            break;
         }
-        entry["format"] = FORMAT.into();
-        let attributes = entry.pointer_mut("/details/attributes").and_then(Value::as_object_mut);
-        for (name, value) in attributes.into_iter().flatten() {
-            *value = rules.show_value(name, value.as_str().unwrap_or_default()).into();
-        }
-        text += &format!("{entry}\n");
+        lines.push(line);
     }
-    Ok(Some(text).filter(|text| !text.is_empty()))
+    Ok(lines)
+}
+
+fn upgrade(line: &mut Value, rules: &Rules, node: &str) -> Option<AuditEntry> {
+    (line["format"], line["node"]) = (FORMAT.into(), node.into());
+    let attributes = line.pointer_mut("/details/attributes").and_then(Value::as_object_mut);
+    for (name, value) in attributes.into_iter().flatten() {
+        *value = rules.show_value(name, value.as_str().unwrap_or_default()).into();
+    }
+    AuditEntry::deserialize(&*line).ok()
 }

@@ -36,6 +36,8 @@ pub(crate) struct FleetSet {
     pub(crate) is_pinned: bool,
     /// The digest of the published version that pushes have replaced, and when the first did.
     pub(crate) displaced: Option<(String, Timestamp)>,
+    /// The digest of the published version that was replaced while all its servers were away, and when.
+    pub(crate) unseated: Option<(String, Timestamp)>,
     pub(crate) begun_at: Timestamp,
     /// When an operator last pushed or handed over; the epoch if none has.
     pub(crate) chosen_at: Timestamp,
@@ -82,7 +84,7 @@ impl Control {
         let begin = || FleetSet { begun_at: now, ..FleetSet::default() };
         let set = self.sets.entry(name.to_owned()).or_insert_with(begin);
         set.history.add(text, now, by, note);
-        set.digest = history::digest(text);
+        (set.digest, set.unseated) = (history::digest(text), None);
         set
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Errors name lines and never quote cells, since keys may be secret.
 
+use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 
 use csv::{ReaderBuilder, StringRecord};
@@ -20,12 +21,14 @@ const SAMPLE_RECORDS: usize = 100;
 /// Each key's digest and its value.
 ///
 /// A header with both `names`, the key's and the value's, may have them anywhere. Otherwise the header
-/// is the first row with more than one cell, and has only the key and then the value.
+/// is the first row with more than one cell, and has only the key and then the value. The `known` values
+/// give away a file that has no header, or has its columns the other way round.
 pub(crate) fn read(
     bytes: &[u8],
     names: Option<(&str, &str)>,
-    digest: impl Fn(&str) -> Digest,
-) -> Result<impl ExactSizeIterator<Item = (Digest, String)>, String> {
+    known: &BTreeSet<&str>,
+    mut digest: impl FnMut(&str) -> Digest,
+) -> Result<Vec<(Digest, String)>, String> {
     if bytes.len() > BYTES_MAX {
         return Err(format!("a table's file is at most {} MiB", BYTES_MAX >> 20));
     }
@@ -40,17 +43,34 @@ pub(crate) fn read(
     let separator = SEPARATORS.into_iter().max_by_key(splits).unwrap_or(b',');
     let (header, [key_column, value_column]) = header(text, separator, names)?;
     let (title, line) = (cell(&header[value_column]), |record: &_| line_of(text, record));
-    let records = records(text, separator).filter(|record| offset(record) > offset(&header));
+    let records = || records(text, separator).filter(|record| offset(record) > offset(&header));
+    let no_header = || {
+        format!("line {} is a row, not a header; add a line that names the columns", line(&header))
+    };
+    let holds_known = |column: usize| {
+        records()
+            .take(SAMPLE_RECORDS)
+            .any(|record| record.get(column).map(cell).is_some_and(|it| known.contains(it)))
+    };
+    if names.is_none_or(|(_, name)| !title.eq_ignore_ascii_case(name)) {
+        if cells(&header).any(|(_, text)| known.contains(text)) {
+            return Err(no_header());
+        } else if holds_known(key_column) && !holds_known(value_column) {
+            return Err(
+                "the first column holds values that the rules name; put the key first".to_owned()
+            );
+        }
+    }
 
     let mut rows = HashMap::<Digest, (String, u64)>::new();
-    for record in records.filter(|record| cells(record).next().is_some()) {
+    for record in records().filter(|record| cells(record).next().is_some()) {
         let fault = |cause: &str| format!("line {}: {cause}", line(&record));
         if cells(&record).any(|(column, _)| header.get(column).is_none_or(|it| cell(it).is_empty()))
         {
             return Err(fault("a cell is outside the header's columns"));
         }
         let [key, value] = [key_column, value_column].map(|at| record.get(at).map_or("", cell));
-        check_row(key, value).map_err(|cause| fault(&cause))?;
+        check_row(key, value, known).map_err(|cause| fault(&cause))?;
         if is_rounded_number(key) {
             return Err(fault("a spreadsheet has rounded the key; format its column as text"));
         } else if value == title {
@@ -58,10 +78,7 @@ pub(crate) fn read(
             if header.get(key_column).map(cell) == Some(key) {
                 continue;
             }
-            return Err(format!(
-                "line {} is a row, not a header; add a line that names the columns",
-                line(&header)
-            ));
+            return Err(no_header());
         }
         match rows.entry(digest(key)) {
             Entry::Vacant(row) => _ = row.insert((value.to_owned(), offset(&record))),
@@ -75,7 +92,7 @@ pub(crate) fn read(
             return Err(format!("a table has at most {ROWS_MAX} rows"));
         }
     }
-    Ok(rows.into_iter().map(|(key, (value, _))| (key, value)))
+    Ok(rows.into_iter().map(|(key, (value, _))| (key, value)).collect())
 }
 
 /// The header, and the columns of the key and the value.
@@ -109,8 +126,8 @@ fn header(
     }
 }
 
-/// Refuses what cannot be a row of any table.
-pub(crate) fn check_row(key: &str, value: &str) -> Result<(), String> {
+/// Refuses what cannot be a row of any table, and a value that only its case keeps from being `known`.
+pub(crate) fn check_row(key: &str, value: &str, known: &BTreeSet<&str>) -> Result<(), String> {
     let cells = [("key", key, RequestError::VALUE_BYTES_MAX), ("value", value, VALUE_BYTES_MAX)];
     for (what, text, bytes_max) in cells {
         if text.is_empty() {
@@ -123,7 +140,13 @@ pub(crate) fn check_row(key: &str, value: &str) -> Result<(), String> {
             return Err(format!("the {what} is over {bytes_max} bytes"));
         }
     }
-    Ok(())
+    match known.iter().find(|it| it.eq_ignore_ascii_case(value)).filter(|_| !known.contains(value))
+    {
+        Some(meant) => Err(format!(
+            "the value differs only in case from {meant:?} in the rules; write it so, or give its attribute `ignore_case`"
+        )),
+        None => Ok(()),
+    }
 }
 
 fn records(text: &str, separator: u8) -> impl Iterator<Item = StringRecord> {
@@ -179,7 +202,8 @@ mod tests {
     }
 
     fn rows(file: impl AsRef<[u8]>) -> Result<BTreeMap<Digest, String>, String> {
-        read(file.as_ref(), Some(("merchant", "plan")), digest).map(Iterator::collect)
+        let (names, known) = (Some(("merchant", "plan")), ["gold"].into());
+        read(file.as_ref(), names, &known, digest).map(BTreeMap::from_iter)
     }
 
     #[test]
@@ -208,6 +232,10 @@ mod tests {
             (&b""[..], "there is no header"),
             (b"merchant\nm1\n", "there is no header"),
             (b"m1,gold\nm2,gold\n", "line 1 is a row, not a header"),
+            (b"m1,gold\nm2,free\n", "line 1 is a row, not a header"),
+            (b"m1,free\nm2,free\n", "line 1 is a row, not a header"),
+            (b"plan name,merchant id\ngold,m1\nfree,m2\n", "the first column holds values"),
+            (b"merchant,plan\nm1,Gold\n", "line 2: the value differs only in case from \"gold\""),
             (b"id,name,tier\nm1,Shop,gold\n", "line 1: the header has 3 columns"),
             (b"merchant,plan\r\n\r\nm1,gold\r\nm1,free\r\n", "line 4: line 3 gives the same key"),
             (b"merchant,plan\nm1,\n", "line 2: the value is empty"),

@@ -8,10 +8,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use sluicegate_core::{Error, Timestamp};
+use sluicegate_core::{Error, FleetSecret, Timestamp};
 
 use crate::control::{Control, FORMAT, Reset, Switch};
-use crate::format_1::{OldControl, OldLimits};
+use crate::format_1::{self, OldControl, OldLimits};
 use crate::history::digest;
 use crate::settings::DEFAULT_SET;
 
@@ -44,11 +44,15 @@ struct OldSaved {
 }
 
 impl OldSaved {
-    fn upgrade(self) -> (Saved, Option<OldLimits>) {
-        let (control, limits) = self.control.upgrade();
+    fn upgrade(self, secret: &FleetSecret) -> (Saved, Option<OldLimits>) {
+        let (mut control, limits) = self.control.upgrade();
+        format_1::conceal_history(&mut control, secret);
         let unsent_switch =
             self.unsent_switch.map(|switch| UnsentSwitch { switch, is_local_time: true });
-        let rules = self.rules.map(|rules| (DEFAULT_SET.to_owned(), rules)).into_iter().collect();
+        let in_default_set = |(source, text): (String, String)| {
+            (DEFAULT_SET.to_owned(), (source, format_1::concealed(&text, secret).unwrap_or(text)))
+        };
+        let rules = self.rules.map(in_default_set).into_iter().collect();
         (Saved { control, unsent_switch, rules, ..Saved::default() }, Some(limits))
     }
 }
@@ -72,7 +76,7 @@ impl Disk {
         self.directory.join(format!("{}.state", self.stem))
     }
 
-    pub(crate) fn load(&self) -> Result<(Saved, Option<OldLimits>), Error> {
+    pub(crate) fn load(&self, secret: &FleetSecret) -> Result<(Saved, Option<OldLimits>), Error> {
         let path = self.path();
         let Some(bytes) = if_present(fs::read(&path)).map_err(Error::io(&path))? else {
             return Ok((Saved::default(), None));
@@ -88,7 +92,7 @@ impl Disk {
             return Err(damaged("its checksum is wrong"));
         }
         let saved = match format {
-            1 => serde_json::from_slice(body).map(OldSaved::upgrade),
+            1 => serde_json::from_slice(body).map(|old: OldSaved| old.upgrade(secret)),
             _ => serde_json::from_slice(body).map(|saved| (saved, None)),
         };
         saved.map_err(|error| damaged(&format!("it cannot be read at byte {}", error.column())))

@@ -3,8 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use sluicegate_core::{Micros, Timestamp};
 
 use crate::control::FleetSet;
+
+/// A server that is back within this time wins a tie, as it would have if it had never been away.
+const ABSENCE_MAX: Micros = Micros::from_secs(600);
 
 /// What a server tells the others of its rules.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +37,7 @@ pub(crate) fn successor<'s>(
     servers: &'s [Server],
     name: &str,
     fleet: Option<&FleetSet>,
+    now: Timestamp,
 ) -> Option<&'s str> {
     if fleet.is_some_and(|set| set.publisher.is_none()) {
         return None;
@@ -44,15 +49,26 @@ pub(crate) fn successor<'s>(
     let offers = || servers.iter().filter_map(|server| server.offers.get(name));
     let is_pinned = fleet.is_some_and(|set| set.is_pinned) && offers().any(is_incumbent);
 
-    // For each digest: the votes, whether it is in force, and whether an incumbent has it.
-    let mut tally = BTreeMap::<Option<&str>, (usize, bool, bool)>::new();
+    let unseated = fleet.and_then(|set| set.unseated.as_ref());
+    let unseated =
+        unseated.filter(|(_, at)| now.since(*at) < ABSENCE_MAX).map(|(digest, _)| digest);
+    let is_back = |offer: &Offer| offer.digest == offer.held && offer.held.as_ref() == unseated;
+
+    // For each digest: the votes, whether its server is back, whether it is in force, and whether an
+    // incumbent has it.
+    let mut tally = BTreeMap::<Option<&str>, (usize, bool, bool, bool)>::new();
     if fleet.is_none() {
-        tally.insert(None, (servers.len() - offers().count(), true, false));
+        tally.insert(None, (servers.len() - offers().count(), false, true, false));
     }
     for offer in offers().filter(|it| it.digest.is_some() && (!is_pinned || is_incumbent(it))) {
         let digest = offer.digest.as_deref();
         let rank = tally.entry(digest).or_default();
-        *rank = (rank.0 + 1, digest == in_force, rank.2 || is_incumbent(offer));
+        *rank = (
+            rank.0 + 1,
+            rank.1 || is_back(offer),
+            digest == in_force,
+            rank.3 || is_incumbent(offer),
+        );
     }
     let (&winner, best) = tally.iter().max_by_key(|(_, rank)| **rank)?;
     let is_tie = tally.values().filter(|rank| *rank == best).count() > 1;
@@ -62,6 +78,8 @@ pub(crate) fn successor<'s>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const NOW: Timestamp = Timestamp(1 << 40);
 
     /// A server is its digest, after `held>` if it has edited the fleet's; `-` has no source.
     fn elect(fleet: Option<&FleetSet>, servers: &str) -> Option<String> {
@@ -75,7 +93,7 @@ mod tests {
             }
         };
         let servers: Vec<_> = servers.split_whitespace().map(server).collect();
-        successor(&servers, "s", fleet).map(str::to_owned)
+        successor(&servers, "s", fleet, NOW).map(str::to_owned)
     }
 
     fn published() -> FleetSet {
@@ -98,6 +116,16 @@ mod tests {
         ] {
             assert_eq!(elect(Some(&published()), servers).as_deref(), expected, "{servers}");
         }
+    }
+
+    #[test]
+    fn a_server_that_was_away_for_a_while_takes_its_place_back_on_a_tie() {
+        let since = |ago| FleetSet { unseated: Some(("b".into(), NOW - ago)), ..published() };
+        let lately = since(Micros::SECOND);
+        assert_eq!(elect(Some(&lately), "a b>b").as_deref(), Some("b"));
+        assert_eq!(elect(Some(&lately), "a b"), None, "a newcomer with the same rules");
+        assert_eq!(elect(Some(&lately), "a a b>b"), None);
+        assert_eq!(elect(Some(&since(ABSENCE_MAX)), "a b>b"), None);
     }
 
     #[test]

@@ -1,10 +1,12 @@
 //! Reading the control document of any release, and what release 0.1 kept in it.
 //!
-//! Format 1 has one rule set, and holds temporary limits and resets with their keys in clear.
+//! Format 1 has one rule set, and holds its conditions, temporary limits and resets with
+//! their secret values in clear.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use sluicegate_core::Timestamp;
+use sluicegate_core::rules::Rules;
+use sluicegate_core::{FleetSecret, Timestamp};
 
 use crate::control::{Control, Envelope, FORMAT, FleetSet, Switch};
 use crate::history::{self, History};
@@ -47,6 +49,21 @@ impl OldControl {
         let control =
             Control { begun_at: Some(Timestamp::EPOCH), sets, switch, resets: Vec::new() };
         (control, OldLimits { limits, changed_at })
+    }
+}
+
+/// A rules file of format 1 without its secret values. One that cannot lose them stays in force as it is.
+pub(crate) fn concealed(text: &str, secret: &FleetSecret) -> Option<String> {
+    let rules = Rules::parse(text).ok()?.concealed(secret);
+    let rules = rules.inspect_err(|error| tracing::warn!("stored rules hold a secret: {error}"));
+    Some(rules.ok()??.text().to_owned())
+}
+
+/// Takes the secret values out of every version in a document that was of format 1.
+pub(crate) fn conceal_history(control: &mut Control, secret: &FleetSecret) {
+    for set in control.sets.values_mut() {
+        set.history = set.history.rewritten(|text| concealed(text, secret));
+        set.digest = history::digest(set.history.text().unwrap_or_default());
     }
 }
 

@@ -58,10 +58,7 @@ impl History {
             by: by.to_owned(),
             note: note.to_owned(),
         };
-        if let Some(previous) = self.latest.replace(next) {
-            self.earlier.push_front((previous, pieces(text, &self.text)));
-        }
-        text.clone_into(&mut self.text);
+        self.put(next, text);
 
         let mut bytes = 0;
         let fitting = self.earlier.iter().take_while(|(_, pieces)| {
@@ -69,6 +66,23 @@ impl History {
             bytes <= EARLIER_BYTES_MAX
         });
         self.earlier.truncate(fitting.count().clamp(1, EARLIER_VERSIONS_MAX));
+    }
+
+    fn put(&mut self, next: Version, text: &str) {
+        if let Some(previous) = self.latest.replace(next) {
+            self.earlier.push_front((previous, pieces(text, &self.text)));
+        }
+        text.clone_into(&mut self.text);
+    }
+
+    /// The same versions, each with the text that `change` gives for it, if it gives one.
+    pub(crate) fn rewritten(&self, change: impl Fn(&str) -> Option<String>) -> Self {
+        let mut new = Self::default();
+        for version in self.versions().into_iter().rev() {
+            let text = self.text_of(version.version).unwrap_or_default();
+            new.put(version, &change(&text).unwrap_or(text));
+        }
+        new
     }
 
     pub(crate) fn text_of(&self, version: u64) -> Result<String, LiveError> {

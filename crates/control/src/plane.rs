@@ -60,9 +60,7 @@ impl Plane {
         while !follower.tick() && started.elapsed() < START_WAIT {
             std::thread::sleep(Duration::from_millis(2));
         }
-        if let Some(Err(error)) =
-            plane.logs.trail.file.as_ref().map(|it| it.upgrade(&plane.host.rules()))
-        {
+        if let Err(error) = plane.logs.trail.take_in_old_log() {
             tracing::warn!("secret values cannot be taken out of the old audit log: {error}");
         }
         Ok((plane, follower))

@@ -7,7 +7,7 @@ use sluicegate_core::rules::Rules;
 
 use crate::history::{History, diff, digest};
 use crate::merge::merge;
-use crate::node::Node;
+use crate::node::{Node, fit_to_store};
 use crate::plane::Plane;
 use crate::report::{Change, LiveError, Version};
 use crate::settings::check_set_name;
@@ -59,12 +59,14 @@ impl RuleSet {
     /// version is the one to give [`push`](Self::push) as `seen`.
     ///
     /// `base` is the version that `text` is an edit of. If there are later ones, the edit is made to
-    /// the latest, and [`Change::merged`] is the text to push.
+    /// the latest. Then, and if the text has secret values, [`Change::merged`] is the text to push.
     pub fn preview(&self, text: &str, base: Option<u64>) -> Result<Change, LiveError> {
-        Rules::parse(text)?;
+        let rules = self.read(text)?;
+        let concealed = (rules.text() != text).then(|| rules.text().to_owned());
+        let text = rules.text();
         self.preview_merged(text, |history| {
             match base.filter(|&base| base != history.version()) {
-                None => Ok(None),
+                None => Ok(concealed),
                 // Two files that were written from nothing have nothing to be merged by.
                 Some(0) => Err(LiveError::Conflict { seen: 0, latest: history.version() }),
                 Some(base) => {
@@ -94,7 +96,9 @@ impl RuleSet {
             let cause = format!("a note is one line of at most {NOTE_CHARS_MAX} characters");
             return Err(LiveError::BadRequest(cause));
         }
-        self.add(seen, by, |_| Ok((text.to_owned(), note.to_owned())))
+        // No attribute has an empty name, so only card numbers are concealed.
+        let note = self.plane.host.rules().show_value("", note);
+        self.add(seen, by, |_| Ok((text.to_owned(), note.clone())))
     }
 
     /// Pushes the text of version `to`, or of the one before the latest, as a new version.
@@ -130,6 +134,10 @@ impl RuleSet {
         })
     }
 
+    fn read(&self, text: &str) -> Result<Arc<Rules>, LiveError> {
+        Ok(fit_to_store(Rules::parse(text)?.into(), self.plane.logs.tables.secret())?)
+    }
+
     fn with_history<T>(&self, node: &Node, read: impl FnOnce(&History) -> T) -> T {
         read(node.control.sets.get(&self.name).map_or(&History::default(), |set| &set.history))
     }
@@ -142,7 +150,7 @@ impl RuleSet {
         self.plane.with_node(|node| {
             self.plane.sync(node);
             let merged = self.with_history(node, merged)?;
-            let rules = Arc::new(Rules::parse(merged.as_deref().unwrap_or(text))?);
+            let rules = self.read(merged.as_deref().unwrap_or(text))?;
             node.check_beside_others(&self.name, &rules)?;
             let change = Change { version: node.version(&self.name), merged, ..Change::default() };
             Ok(self.describe(change, node.current(&self.name).1.text(), &rules))
@@ -163,17 +171,17 @@ impl RuleSet {
             }
             // The node's own sets may be in no document.
             let (text, _) = self.with_history(node, &pick)?;
-            node.check_beside_others(&self.name, &Rules::parse(&text)?.into())?;
+            node.check_beside_others(&self.name, &self.read(&text)?)?;
 
             let now = self.plane.logs.store.clock.now();
             let (before, rules, note) = node.commit(|control| {
                 let old = control.sets.get(&self.name).cloned().unwrap_or_default();
                 let ((text, note), latest) = (pick(&old.history)?, old.history.version());
-                let rules = Rules::parse(&text)?;
+                let rules = self.read(&text)?;
                 if let Some(seen) = seen.filter(|&seen| seen != latest) {
                     return Err(LiveError::Conflict { seen, latest });
                 }
-                let set = control.add_version(&self.name, &text, now, by, &note);
+                let set = control.add_version(&self.name, rules.text(), now, by, &note);
                 if set.publisher.take().is_some() {
                     (set.displaced, set.is_pinned) = (Some((old.digest, now)), false);
                 }

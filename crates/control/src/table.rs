@@ -6,7 +6,7 @@ use serde_json::json;
 use sluicegate_core::Digest;
 
 use crate::csv;
-use crate::logs::RowChange;
+use crate::logs::{RowChange, ignores_case};
 use crate::node::Node;
 use crate::plane::Plane;
 use crate::report::{Change, LiveError};
@@ -44,8 +44,11 @@ impl Table {
 
     /// Adds or changes one row on every node.
     pub fn set(&self, key: &str, value: &str, by: &str) -> Result<Change, LiveError> {
-        csv::check_row(key, value).map_err(LiveError::BadRequest)?;
         self.plane.with_node(Node::receive);
+        let rules = self.plane.host.rules();
+        csv::check_row(key, value, &rules.table_values(&self.name))
+            .map_err(LiveError::BadRequest)?;
+        let keeps_capitals = has_capitals(key) && !ignores_case(&rules, &self.name);
         let digest = self.digest(key);
         self.plane.logs.change_row(&self.name, |rows| {
             if rows.table.len() >= csv::ROWS_MAX && rows.table.get(digest).is_none() {
@@ -54,7 +57,8 @@ impl Table {
                     csv::ROWS_MAX
                 )));
             }
-            Ok(RowChange::Set(digest, value.to_owned()))
+            let capitals = (keeps_capitals && !rows.has_capitals).then_some(RowChange::Capitals);
+            Ok(capitals.into_iter().chain([RowChange::Set(digest, value.to_owned())]).collect())
         })?;
         let details = json!({ "table": self.name, "key": self.shown(key), "value": value });
         Ok(self.conclude(by, "set-row", &details))
@@ -65,7 +69,10 @@ impl Table {
         self.plane.with_node(Node::receive);
         let digest = self.digest(key);
         self.plane.logs.change_row(&self.name, |rows| {
-            rows.table.get(digest).map(|_| RowChange::Remove(digest)).ok_or_else(|| self.no_row())
+            rows.table
+                .get(digest)
+                .map(|_| vec![RowChange::Remove(digest)])
+                .ok_or_else(|| self.no_row())
         })?;
         Ok(self.conclude(by, "remove-row", &json!({ "table": self.name, "key": self.shown(key) })))
     }
@@ -75,14 +82,24 @@ impl Table {
     pub fn load(&self, csv: &[u8], by: &str) -> Result<Change, LiveError> {
         self.plane.with_node(Node::receive);
         let rules = self.plane.host.rules();
-        let names = rules.table_columns(&self.name);
-        let rows = csv::read(csv, names, |key| rules.row_digest(&self.name, key.as_bytes()));
+        let (names, known) = (rules.table_columns(&self.name), rules.table_values(&self.name));
+        let mut has_any_capitals = false;
+        let rows = csv::read(csv, names, &known, |key| {
+            has_any_capitals |= has_capitals(key);
+            rules.row_digest(&self.name, key.as_bytes())
+        });
         let rows = rows.map_err(LiveError::BadRequest)?;
         let count = rows.len() as u64;
+        let keeps_capitals = has_any_capitals && !ignores_case(&rules, &self.name);
+        let rows = rows.into_iter().map(|(key, value)| RowChange::Set(key, value));
         self.plane
             .logs
-            .replace_rows(&self.name, rows.map(|(key, value)| RowChange::Set(key, value)))?;
-        let change = self.conclude(by, "load-table", &json!({ "table": self.name, "rows": count }));
+            .replace_rows(&self.name, rows.chain(keeps_capitals.then_some(RowChange::Capitals)))?;
+        let mut change =
+            self.conclude(by, "load-table", &json!({ "table": self.name, "rows": count }));
+        change
+            .warnings
+            .extend((count == 0).then(|| "the file has no rows, so the table is empty".to_owned()));
         Ok(Change { rows: Some(count), ..change })
     }
 
@@ -108,6 +125,10 @@ impl Table {
         }
         change
     }
+}
+
+fn has_capitals(key: &str) -> bool {
+    key.contains(char::is_uppercase)
 }
 
 impl std::fmt::Debug for Table {

@@ -23,6 +23,7 @@ attributes:
   plan: { table: plans, by: api_key, default: free }
 rules:
   - { name: cards, match: { api: pay }, per: [shop, card], limit: 3/day }
+  - { name: stolen, match: { api: refund, card: 4242424242424242 }, unless: { api_key: live_9fQ2xLm8TzR4vKp7 }, limit: 0/s }
   - { name: keys, per: [api_key], limit: 900/s, anomaly: true }
   - { name: plans, per: [plan], limit: 900/s, overrides: [{ when: { plan: gold }, limit: 999/s }] }
   - { name: billed, per: [api_key], algorithm: fixed-window, limit: 900/month, usage: { notify_at: [1%] } }
@@ -141,6 +142,7 @@ fn administer(node: &Sluicegate, written: &mut Written) {
         "denials".to_owned(),
         "audit".to_owned(),
         "rules history".to_owned(),
+        "rules pull".to_owned(),
     ] {
         let ran = ask(node, &command);
         written.add(command.split(' ').take(2).collect::<Vec<_>>().join(" "), ran.out + &ran.err);
@@ -173,6 +175,8 @@ fn all_written_on(store: &str) -> Written {
         administer(node, &mut written);
         node.stop();
         written.add("log", node.process.log());
+        // The operator wrote the rules file, not the node.
+        _ = fs::remove_file(node.rules_file());
         written.add_files(node.directory());
     }
     written.add("webhook", webhook.received());

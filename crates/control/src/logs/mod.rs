@@ -6,6 +6,7 @@
 mod entry;
 mod file;
 mod limits;
+mod outbox;
 mod replica;
 mod rows;
 mod store;
@@ -22,6 +23,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use sluicegate_core::changelog::{AUDIT_LOG, LogHead};
 use sluicegate_core::membership::NodeId;
+use sluicegate_core::rules::Rules;
 use sluicegate_core::table::Tables;
 use sluicegate_core::{Error, Micros, Timestamp};
 
@@ -147,7 +149,7 @@ impl Logs {
         let tables = self.table_logs.lock().clone();
         for (name, log) in tables {
             result = follow(&log, heads.get(&format!("{TABLE_LOG}{name}"))).and(result);
-            log.try_lock().iter().for_each(|log| self.check_secret(&name, &log.contents));
+            log.try_lock().iter().for_each(|log| self.check_rows(&name, &log.contents));
         }
         if self.follows_trail {
             result = follow(&self.trail.replica, heads.get(AUDIT_LOG)).and(result);
@@ -155,8 +157,8 @@ impl Logs {
         self.trail.send().and(result)
     }
 
-    fn check_secret(&self, name: &str, rows: &Rows) {
-        let (id, mut errors) = (format!("secret of {name}"), self.store.errors.lock());
+    fn check_rows(&self, name: &str, rows: &Rows) {
+        let (id, mut errors) = (format!("rows of {name}"), self.store.errors.lock());
         match self.foreign_rows(name, rows) {
             Some(error) if errors.insert(id.clone(), error.clone()).is_none() => {
                 tracing::error!("{error}")
@@ -167,8 +169,14 @@ impl Logs {
     }
 
     fn foreign_rows(&self, name: &str, rows: &Rows) -> Option<String> {
-        (rows.secret != self.secret() && !rows.table.is_empty())
-            .then(|| format!("table {name:?} was loaded under another fleet secret; load it again"))
+        let how = if rows.secret != self.secret() {
+            "under another fleet secret"
+        } else if rows.has_capitals && ignores_case(&self.store.host.rules(), name) {
+            "without `ignore_case`, and has keys with capitals"
+        } else {
+            return None;
+        };
+        (!rows.table.is_empty()).then(|| format!("table {name:?} was loaded {how}; load it again"))
     }
 
     pub(crate) fn secret(&self) -> SecretTag {
@@ -191,7 +199,8 @@ impl Logs {
 
     fn table_log(&self, name: &str) -> TableReplica {
         let open = || {
-            let rows = Rows { table: self.tables.table(name), secret: self.secret() };
+            let rows =
+                Rows { table: self.tables.table(name), secret: self.secret(), has_capitals: false };
             Arc::new(Mutex::new(Replica::new(&format!("{TABLE_LOG}{name}"), &self.store, rows)))
         };
         Arc::clone(self.table_logs.lock().entry(name.to_owned()).or_insert_with(open))
@@ -206,17 +215,17 @@ impl Logs {
         Ok(self.table_log(name))
     }
 
-    /// Makes the change that `make` gives for a table's latest rows.
+    /// Makes the changes that `make` gives for a table's latest rows.
     pub(crate) fn change_row(
         &self,
         name: &str,
-        make: impl Fn(&Rows) -> Result<RowChange, LiveError>,
+        make: impl Fn(&Rows) -> Result<Vec<RowChange>, LiveError>,
     ) -> Result<(), LiveError> {
         self.table_log_to_change(name)?.lock().append(|rows| {
             self.foreign_rows(name, rows)
                 .map_or(Ok(()), |error| Err(LiveError::BadRequest(error)))?;
             let secret = (rows.secret != self.secret()).then(|| RowChange::Secret(self.secret()));
-            Ok(secret.into_iter().chain([make(rows)?]).collect())
+            Ok(secret.into_iter().chain(make(rows)?).collect())
         })
     }
 
@@ -279,6 +288,11 @@ impl Logs {
     pub(crate) fn disk_error(&self) -> Option<String> {
         self.store.disk_errors.lock().values().next().cloned()
     }
+}
+
+/// Whether the rules find a table's rows whatever the case of their keys.
+pub(crate) fn ignores_case(rules: &Rules, table: &str) -> bool {
+    rules.row_digest(table, b"A") == rules.row_digest(table, b"a")
 }
 
 /// A log that is locked is being changed, and so caught up with, by another thread.

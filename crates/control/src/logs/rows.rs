@@ -26,12 +26,15 @@ pub(crate) enum RowChange {
     Secret(SecretTag),
     Set(Digest, String),
     Remove(Digest),
+    /// Says that some key was digested with its capitals, so that `ignore_case` would lose its row.
+    Capitals,
 }
 
 pub(crate) struct Rows {
     /// The one that checks read.
     pub(crate) table: Arc<Table<Arc<str>>>,
     pub(crate) secret: SecretTag,
+    pub(crate) has_capitals: bool,
 }
 
 impl Contents for Rows {
@@ -43,11 +46,13 @@ impl Contents for Rows {
                 RowChange::Secret(secret) => self.secret = secret,
                 RowChange::Set(key, value) => _ = self.table.set(key, value.into()),
                 RowChange::Remove(key) => _ = self.table.remove(key),
+                RowChange::Capitals => self.has_capitals = true,
             }
         }
     }
 
     fn replace(&mut self, records: Vec<RowChange>) {
+        self.has_capitals = false;
         // A million rows name a few plans, so equal values share their text.
         let (mut rows, mut values) =
             (HashMap::with_capacity(records.len()), HashSet::<Arc<str>>::new());
@@ -63,6 +68,7 @@ impl Contents for Rows {
                     rows.insert(key, shared);
                 }
                 RowChange::Remove(key) => _ = rows.remove(&key),
+                RowChange::Capitals => self.has_capitals = true,
             }
         }
         self.table.replace(rows);
@@ -71,7 +77,8 @@ impl Contents for Rows {
     fn snapshot(&self) -> Vec<RowChange> {
         let rows = self.table.rows().into_iter();
         let rows = rows.map(|(key, value)| RowChange::Set(key, value.as_ref().to_owned()));
-        [RowChange::Secret(self.secret)].into_iter().chain(rows).collect()
+        let capitals = self.has_capitals.then_some(RowChange::Capitals);
+        [RowChange::Secret(self.secret)].into_iter().chain(capitals).chain(rows).collect()
     }
 
     fn size(&self) -> usize {

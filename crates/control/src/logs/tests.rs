@@ -148,11 +148,11 @@ fn no_change_is_lost_while_any_node_has_it() {
                 }
                 2 | 3 => {
                     model.remove(&key);
-                    node.change_row("t", |_| Ok(RowChange::Remove(key)))
+                    node.change_row("t", |_| Ok(vec![RowChange::Remove(key)]))
                 }
                 _ => {
                     model.insert(key, value);
-                    node.change_row("t", |_| Ok(set.clone()))
+                    node.change_row("t", |_| Ok(vec![set.clone()]))
                 }
             };
             assert_eq!(result.is_err(), is_answer_lost, "seed {seed}");
@@ -172,7 +172,7 @@ fn a_node_reads_only_the_row_that_has_changed() {
     writer.replace_rows("t", (0..50_000).map(gold)).unwrap();
     reader.poll().unwrap();
     assert!(std::mem::take(&mut store.lock().bytes_read) > 1_000_000);
-    writer.change_row("t", |_| Ok(gold(50_000))).unwrap();
+    writer.change_row("t", |_| Ok(vec![gold(50_000)])).unwrap();
     reader.poll().unwrap();
     assert_eq!((rows(&reader).len(), store.lock().bytes_read), (50_001, 23));
 }

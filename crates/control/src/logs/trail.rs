@@ -2,24 +2,27 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sluicegate_core::changelog::AUDIT_LOG;
 use sluicegate_core::membership::NodeId;
-use sluicegate_core::{Error, Timestamp};
+use sluicegate_core::{Error, FleetSecret, Micros, Timestamp};
 
 use super::file::SavedLog;
+use super::outbox::Outbox;
 use super::replica::{Contents, Replica};
 use super::store::LogStore;
 use crate::audit::AuditFile;
+use crate::host::Owner;
 use crate::report::{AuditEntry, LiveError};
 
 /// How many changes the store keeps. Older ones are in each node's audit log.
 const ENTRIES_MAX: usize = 5000;
-/// How many changes wait for a store that is down.
-const UNSENT_MAX: usize = 1000;
+/// Changes that are closer in time stay in the order of the log, since nodes' clocks differ a little.
+const CLOCK_ERROR: Micros = Micros::SECOND;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Record {
@@ -45,20 +48,29 @@ impl Record {
 pub(super) struct Records {
     list: VecDeque<Record>,
     node: NodeId,
+    /// The ids of those that an earlier run on this data directory made and could not send.
+    inherited: HashSet<u64>,
     /// Where the changes that other nodes made are copied to.
     file: Option<Arc<AuditFile>>,
 }
 
 impl Records {
     fn extend(&mut self, records: Vec<Record>, is_known: impl Fn(&Record) -> bool) {
-        let new = records.iter().filter(|record| record.writer != self.node && !is_known(record));
+        let is_own = |it: &Record| it.writer == self.node || self.inherited.contains(&it.id);
+        let new = records.iter().filter(|record| !is_own(record) && !is_known(record));
         if let Some(Err(error)) = self.file.as_ref().map(|file| file.write(new.map(Record::entry)))
         {
             tracing::warn!("the audit log cannot be written: {error}");
         }
-        self.list.extend(records);
+        records.into_iter().for_each(|record| insert(&mut self.list, record));
         self.list.drain(..self.list.len().saturating_sub(ENTRIES_MAX));
     }
+}
+
+/// Puts a change that has come late, from an outage or an upgrade, among those of its time.
+fn insert(list: &mut VecDeque<Record>, record: Record) {
+    let earlier = list.iter().rposition(|other| other.at <= record.at + CLOCK_ERROR);
+    list.insert(earlier.map_or(0, |at| at + 1), record);
 }
 
 impl Contents for Records {
@@ -85,38 +97,65 @@ impl Contents for Records {
 
 pub(crate) struct Trail {
     store: Arc<LogStore>,
-    pub(crate) file: Option<Arc<AuditFile>>,
+    file: Option<Arc<AuditFile>>,
     pub(super) replica: Mutex<Replica<Records>>,
-    unsent: Mutex<Vec<Record>>,
+    unsent: Mutex<Outbox<Record>>,
 }
 
 impl Trail {
     pub(super) fn open(store: &Arc<LogStore>, saved: Option<SavedLog>) -> Result<Self, Error> {
         let file = store.disk.as_ref().map(|disk| Arc::new(AuditFile::new(&disk.directory)));
         let node = store.host.membership().node();
-        let records = Records { list: VecDeque::new(), node, file: None };
+        let path = store.disk.as_ref().map(|it| it.directory.join(format!("{}.unsent", it.stem)));
+        let unsent = Outbox::<Record>::open(path)?;
+        let inherited = unsent.records().iter().map(|record| record.id).collect();
+        let records = Records { list: VecDeque::new(), node, inherited, file: None };
         let mut replica = Replica::new(AUDIT_LOG, store, records);
         saved.map_or(Ok(()), |saved| replica.restore(saved))?;
         replica.contents.file.clone_from(&file);
-        Ok(Self {
-            store: Arc::clone(store),
-            file,
-            replica: replica.into(),
-            unsent: Mutex::default(),
-        })
+        Ok(Self { store: Arc::clone(store), file, replica: replica.into(), unsent: unsent.into() })
     }
 
     /// Records a change in the fleet's trail. Returns a warning if the audit log cannot be written.
     pub(crate) fn record(&self, by: &str, action: &str, details: &Value) -> Option<String> {
         let (record, warning) = self.write(by, action, details);
-        let mut unsent = self.unsent.lock();
-        if unsent.len() < UNSENT_MAX {
-            unsent.push(record);
-        }
-        drop(unsent);
+        self.hold(vec![record]);
         // What the store does not take now goes with a later look at the logs.
         _ = self.send();
         warning
+    }
+
+    /// Adds the entries of an audit log of format 1 to the fleet's trail, and upgrades the file.
+    pub(crate) fn take_in_old_log(&self) -> Result<(), Error> {
+        let (Some(file), host) = (&self.file, &self.store.host) else { return Ok(()) };
+        let is_fleets =
+            |it: &AuditEntry| it.action != "load" || self.store.owner == Owner::ThisNode;
+        let record = |AuditEntry { at, by, node, action, details }| {
+            let (writer, details) = (host.membership().node(), details.to_string());
+            // The same id again, if the node stops before the file is rewritten.
+            let id = FleetSecret::default().digest(format!("{at} {action} {details}").as_bytes());
+            Record { id: id.0 as u64, writer, at: at.into(), by, node, action, details }
+        };
+        file.upgrade(&host.rules(), &host.name(), |entries| {
+            self.hold(entries.into_iter().filter(is_fleets).map(record).collect());
+            self.save_unsent();
+        })
+    }
+
+    fn hold(&self, records: Vec<Record>) {
+        self.unsent.lock().change(|unsent| {
+            let held: HashSet<_> = unsent.iter().map(|record| record.id).collect();
+            unsent.extend(records.into_iter().filter(|record| !held.contains(&record.id)));
+            unsent.drain(..unsent.len().saturating_sub(ENTRIES_MAX));
+        });
+    }
+
+    fn save_unsent(&self) {
+        if !self.store.is_closed.load(Relaxed)
+            && let Err(error) = self.unsent.lock().save()
+        {
+            tracing::debug!("changes that wait for the store cannot be saved: {error}");
+        }
     }
 
     /// Records what changes only this node.
@@ -143,25 +182,34 @@ impl Trail {
         (record, warning)
     }
 
+    /// Gives the store the changes that wait for it, and saves those that it does not take.
     pub(super) fn send(&self) -> Result<(), LiveError> {
         let mut replica = self.replica.lock();
-        let unsent = self.unsent.lock().clone();
-        if !unsent.is_empty() {
-            // An earlier attempt may have got through although its answer did not.
-            let is_sent = |records: &Records, id| records.list.iter().any(|sent| sent.id == id);
-            replica.append(|records| {
-                Ok(unsent.iter().filter(|it| !is_sent(records, it.id)).cloned().collect())
-            })?;
-            self.unsent.lock().drain(..unsent.len());
+        let unsent = self.unsent.lock().records().to_vec();
+        if unsent.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let sent = replica.append(|records| Ok(missing(&unsent, &records.list)));
+        if sent.is_ok() {
+            self.unsent.lock().change(|waiting| *waiting = missing(waiting, &unsent));
+        }
+        self.save_unsent();
+        sent
     }
 
     /// The latest changes, the latest first. In an outage they are those that this node knows of.
     pub(crate) fn latest(&self, count: usize) -> Vec<AuditEntry> {
         let mut replica = self.replica.lock();
         _ = replica.catch_up();
-        let unsent = self.unsent.lock();
-        replica.contents.list.iter().chain(&*unsent).rev().take(count).map(Record::entry).collect()
+        let mut all = replica.contents.list.clone();
+        let unsent = missing(self.unsent.lock().records(), &all);
+        unsent.into_iter().for_each(|record| insert(&mut all, record));
+        all.iter().rev().take(count).map(Record::entry).collect()
     }
+}
+
+/// The `records` that are not among `others`. An attempt may get through although its answer does not.
+fn missing<'r>(records: &[Record], others: impl IntoIterator<Item = &'r Record>) -> Vec<Record> {
+    let known: HashSet<_> = others.into_iter().map(|record| record.id).collect();
+    records.iter().filter(|record| !known.contains(&record.id)).cloned().collect()
 }

@@ -22,6 +22,7 @@ use self::resets::PendingResets;
 pub(crate) use self::resets::each_bucket;
 use self::sets::Origin;
 use self::sets::Sets;
+pub(crate) use self::sets::fit_to_store;
 use self::switch::LocalSwitch;
 use crate::control::{Control, Reset, Switch};
 use crate::disk::Saved;
@@ -74,7 +75,13 @@ impl Node {
     ) -> Result<(Self, Vec<(String, Feed)>), Error> {
         let (host, owner) = (&logs.store.host, logs.store.owner);
         let disk = logs.store.disk.as_ref();
-        let (saved, old_limits) = disk.map(|disk| disk.load()).transpose()?.unwrap_or_default();
+        let saved = disk.map(|disk| disk.load(logs.tables.secret())).transpose()?;
+        let (mut saved, old_limits) = saved.unwrap_or_default();
+        if owner != Owner::ThisNode
+            && let Some(old) = switch::take_if_stale(&mut saved, host.now())
+        {
+            sync::note_dropped(&logs.trail, old);
+        }
         let mut node = Self {
             host: Arc::clone(host),
             logs: Arc::clone(logs),
@@ -82,7 +89,7 @@ impl Node {
             is_server: owner == Owner::ThisNode || owner == Owner::Nodes && settings.shares_rules,
             started: (Instant::now(), host.now()),
             contact: Contact::default(),
-            switch: LocalSwitch::restore(&saved, host.now()),
+            switch: LocalSwitch::restore(&saved),
             control: saved.control,
             seen: None,
             is_store_behind: false,
@@ -112,7 +119,7 @@ impl Node {
             if node.sets.origin(DEFAULT_SET) == &Origin::Store {
                 node.sets.entry(DEFAULT_SET).origin = Origin::Code;
             }
-            node.sets.offer(DEFAULT_SET, rules.into());
+            node.sets.offer_written(DEFAULT_SET, rules.into());
         }
         for (name, (origin, text)) in saved.rules {
             let own = node.sets.origin(&name);
@@ -171,8 +178,13 @@ impl Node {
             Err(error) => return set.reject(error.to_string()),
         };
         omissions.iter().for_each(|omission| tracing::warn!("{omission}"));
+        let warnings = rules.warnings(self.host.now());
+        let rules = match fit_to_store(rules.into(), self.logs.tables.secret()) {
+            Ok(rules) => rules,
+            Err(error) => return set.reject(format!("{source}: {error}")),
+        };
         if set.text() != Some(rules.text()) {
-            for warning in rules.warnings(self.host.now()) {
+            for warning in warnings {
                 tracing::warn!("{source}: {warning}");
             }
             let details =
@@ -182,13 +194,13 @@ impl Node {
                 _ => self.logs.trail.record_locally(&source, "load", &details),
             }
         }
-        self.sets.offer(name, rules.into());
+        self.sets.offer(name, rules);
     }
 
     /// Makes these the default set, in place of wherever it came from.
     pub(crate) fn set_rules(&mut self, rules: Arc<Rules>) {
         self.sets.entry(DEFAULT_SET).origin = Origin::Code;
-        self.sets.offer(DEFAULT_SET, rules);
+        self.sets.offer_written(DEFAULT_SET, rules);
     }
 
     /// Follows the control document's rules and switch.
@@ -341,7 +353,9 @@ impl Node {
         Status {
             ready: !self.lacks_rules() && self.has_heard_store(),
             rules: sets.iter().map(|set| set.rules).sum(),
-            error: failed.and_then(|set| set.error.clone()).or_else(|| self.document_error.clone()),
+            error: (failed.and_then(|set| set.error.clone()))
+                .or_else(|| self.document_error.clone())
+                .or_else(|| self.sets.dead_condition.clone()),
             source_unreachable: failed.is_some_and(|set| set.is_unreachable),
             disk_error: self.disk_error.clone(),
             mismatches: self.mismatches(),

@@ -17,9 +17,9 @@ use crate::report::{Dissenter, LiveError, Mismatch};
 
 /// The topic of each [`Server`].
 const SERVERS_TOPIC: &str = "rule-sets";
-/// How long other rules must lead before they replace the fleet's, so that a server which misses a
-/// few heartbeats does not lose its place. A fresh edit of the fleet's rules does not wait.
-const LEAD_MIN: Duration = Duration::from_secs(2);
+/// How long other rules must lead before they replace the fleet's, so that a server which restarts
+/// or misses some heartbeats does not lose its place. A fresh edit of the fleet's rules does not wait.
+const LEAD_MIN: Duration = Duration::from_secs(5);
 /// A server whose rules a push has replaced is a newcomer if it is away for longer.
 const RETURN_WAIT: Micros = Micros::from_secs(86_400);
 /// A new client has the document before the reports, so for this long it goes by the document.
@@ -86,7 +86,8 @@ impl Node {
     fn is_due(&mut self, name: &str) -> bool {
         let (fleet, set) = (self.control.sets.get(name), self.sets.entry(name));
         let digest = set.good.as_ref().map(|good| good.digest.as_str());
-        let published = fleet.filter(|fleet| fleet.publisher.is_some());
+        let (published, now) =
+            (fleet.filter(|it| it.publisher.is_some()), self.logs.store.clock.now());
         if self.owner == Owner::ThisNode {
             let own = (digest, set.origin.edit_at());
             return published
@@ -95,12 +96,11 @@ impl Node {
         // A push that got in while the source of truth was away gives way to it.
         let displaced = fleet.and_then(|fleet| fleet.displaced.as_ref());
         let is_back = displaced.is_some_and(|(digest, at)| {
-            set.held.as_ref() == Some(digest)
-                && self.logs.store.clock.now().since(*at) < RETURN_WAIT
+            set.held.as_ref() == Some(digest) && now.since(*at) < RETURN_WAIT
         });
         if self.control.sets.is_empty() || is_back {
             return true;
-        } else if successor(&self.servers, name, fleet) != digest {
+        } else if successor(&self.servers, name, fleet, now) != digest {
             set.outvoted_at = Some(Instant::now());
             return false;
         }
@@ -108,12 +108,17 @@ impl Node {
         let is_edit = published.is_some_and(|fleet| set.held.as_ref() == Some(&fleet.digest))
             && age < Some(LEAD_MIN.into());
         let has_led = set.outvoted_at.is_none_or(|at| at.elapsed() >= LEAD_MIN);
-        self.contact.has_heard_all() && (is_edit || has_led)
+        let unseated = fleet.and_then(|fleet| fleet.unseated.as_ref());
+        let was_unseated = unseated.is_some_and(|(digest, _)| set.held.as_ref() == Some(digest));
+        self.contact.has_heard_all() && (is_edit || has_led || was_unseated)
     }
 
     pub(super) fn publish(&mut self, due: &[OwnRules]) -> Result<(), LiveError> {
         let now = self.logs.store.clock.now();
         let held: Vec<_> = due.iter().map(|own| self.sets.entry(&own.set).held.clone()).collect();
+        let offers = self.servers.iter().flat_map(|server| server.offers.values());
+        let present: Vec<_> =
+            offers.flat_map(|it| [it.digest.clone(), it.held.clone()]).flatten().collect();
         self.commit(|control| {
             for (own, held) in due.iter().zip(&held) {
                 let before = control.sets.get(&own.set);
@@ -122,7 +127,11 @@ impl Node {
                     return Err(LiveError::Conflict { seen: own.seen, latest });
                 }
                 let is_edit = before.is_some_and(|set| held.as_ref() == Some(&set.digest));
-                own.add_to(control, own.origin.name(), "loaded", now).is_pinned &= is_edit;
+                let absent =
+                    before.filter(|set| set.publisher.is_some() && !present.contains(&set.digest));
+                let unseated = absent.map(|set| (set.digest.clone(), now));
+                let set = own.add_to(control, own.origin.name(), "loaded", now);
+                (set.is_pinned, set.unseated) = (set.is_pinned && is_edit, unseated);
             }
             control.check_sets()
         })?;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use sluicegate_core::rules::{Rules, RulesError};
 use sluicegate_core::table::Tables;
-use sluicegate_core::{Error, Timestamp};
+use sluicegate_core::{Error, FleetSecret, Timestamp};
 
 use crate::control::Control;
 use crate::history::digest;
@@ -85,6 +85,17 @@ impl LocalSet {
     }
 }
 
+/// Rules as somebody has written them, without their secret values. All new rules come in by this way.
+pub(crate) fn fit_to_store(
+    rules: Arc<Rules>,
+    secret: &FleetSecret,
+) -> Result<Arc<Rules>, RulesError> {
+    let concealed = rules.concealed(secret)?;
+    let mut rules = concealed.unwrap_or_else(|| Arc::unwrap_or_clone(rules));
+    rules.attach(&Tables::new(*secret));
+    rules.check_concealed().map(|()| rules.into())
+}
+
 pub(super) struct Sets {
     host: Arc<dyn Host>,
     tables: Tables,
@@ -94,17 +105,20 @@ pub(super) struct Sets {
     has_news: bool,
     /// What the host has been told.
     are_missing: bool,
+    /// Why a concealed value in the rules in force fits nothing.
+    pub(super) dead_condition: Option<String>,
 }
 
 impl Sets {
     pub(super) fn new(host: &Arc<dyn Host>, tables: &Tables) -> Self {
         let all = [(DEFAULT_SET.to_owned(), LocalSet::default())].into();
-        let sets = Self {
+        let mut sets = Self {
             host: Arc::clone(host),
             tables: tables.clone(),
             sets: all,
             has_news: false,
             are_missing: false,
+            dead_condition: None,
         };
         sets.enforce(Rules::default());
         sets
@@ -140,6 +154,14 @@ impl Sets {
         let is_in_force = set.good.as_ref().is_some_and(|good| good.rules.text() == rules.text());
         (set.waiting, set.error) = ((!is_in_force).then_some(rules), None);
         self.has_news = true;
+    }
+
+    /// As [`offer`](Self::offer), for rules in code.
+    pub(super) fn offer_written(&mut self, name: &str, rules: Arc<Rules>) {
+        match fit_to_store(rules, self.tables.secret()) {
+            Ok(rules) => self.offer(name, rules),
+            Err(error) => self.entry(name).reject(error.to_string()),
+        }
     }
 
     /// Offers the fleet's version to each set that has no source here.
@@ -221,8 +243,10 @@ impl Sets {
         Rules::combine(all.into_iter().map(|((_, name), rules)| (name, &**rules)))
     }
 
-    fn enforce(&self, mut rules: Rules) {
+    fn enforce(&mut self, mut rules: Rules) {
         rules.attach(&self.tables);
+        self.dead_condition = rules.check_concealed().err().map(|error| error.cause);
+        self.dead_condition.iter().for_each(|cause| tracing::error!("{cause}"));
         self.host.set_rules(rules.into());
     }
 

@@ -2,6 +2,7 @@
 //!
 //! A node that returns with a switch which Redis no longer has cannot tell whether Redis lost it, or
 //! lost the `off` that followed. It keeps the switch to itself until it has heard the other nodes.
+//! Only a node that has run under a switch since the store had it can vouch for it; a file cannot.
 
 use serde::{Deserialize, Serialize};
 use sluicegate_core::{Emergency, Micros, Timestamp};
@@ -11,7 +12,7 @@ use crate::control::Switch;
 use crate::disk::{Saved, UnsentSwitch};
 use crate::host::Host;
 
-/// A node that was stopped for longer brings back no switch that the store lacks.
+/// A node that was stopped for longer does not obey its saved switch even while the store is down.
 const ABSENCE_MAX: Micros = Micros::from_secs(600);
 
 /// What a node on Redis tells the others of its switch.
@@ -30,7 +31,6 @@ pub(super) struct Witness {
 enum Absence {
     CutOff,
     Stopped,
-    LongStopped,
 }
 
 #[derive(Clone, Copy)]
@@ -41,29 +41,62 @@ struct Doubt {
     absence: Absence,
 }
 
+/// What becomes of a switch that is in doubt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fate {
+    PutBack,
+    /// Nobody vouches for it, though a node that is still cut off may yet.
+    Dropped,
+    /// The fleet has been running without it, so it may have been turned off.
+    Overruled,
+}
+
 impl Doubt {
-    /// Whether the fleet has been running without the switch, so that it may have been turned off.
-    fn is_outdated(&self, others: &[Witness]) -> bool {
-        let has_run_without = |other: &Witness| {
-            other.begun_at != self.begun_at && (other.is_settled || self.absence != Absence::CutOff)
-        };
-        others.iter().all(|other| other.set_at != Some(self.switch.set_at))
-            && (self.absence == Absence::LongStopped || others.iter().any(has_run_without))
+    fn fate(&self, others: &[Witness]) -> Fate {
+        let has_run_without = |other: &Witness| other.begun_at != self.begun_at && other.is_settled;
+        if others.iter().any(|other| other.set_at == Some(self.switch.set_at)) {
+            Fate::PutBack
+        } else if others.iter().any(has_run_without) {
+            Fate::Overruled
+        } else if self.absence == Absence::CutOff {
+            Fate::PutBack
+        } else {
+            Fate::Dropped
+        }
     }
+}
+
+/// Takes the switch out of what a node on a shared store saved long ago.
+pub(super) fn take_if_stale(saved: &mut Saved, now: Timestamp) -> Option<Switch> {
+    saved.saved_at.filter(|&at| now.since(at) > ABSENCE_MAX)?;
+    let unsent = saved.unsent_switch.take_if(|unsent| unsent.switch.mode != Emergency::Off);
+    let confirmed = &mut saved.control.switch;
+    let confirmed = (confirmed.mode != Emergency::Off).then(|| std::mem::take(confirmed));
+    unsent.map(|unsent| unsent.switch).or(confirmed)
 }
 
 pub(super) struct LocalSwitch {
     pub(super) unsent: Option<UnsentSwitch>,
     doubt: Option<Doubt>,
     absence: Absence,
+    /// Whether the store has been unreachable since the node started.
+    has_met_outage: bool,
     applied: (Switch, Skew),
 }
 
 impl LocalSwitch {
-    pub(super) fn restore(saved: &Saved, now: Timestamp) -> Self {
-        let is_long = saved.saved_at.is_some_and(|at| now.since(at) > ABSENCE_MAX);
-        let absence = if is_long { Absence::LongStopped } else { Absence::Stopped };
-        Self { unsent: saved.unsent_switch, doubt: None, absence, applied: Default::default() }
+    pub(super) fn restore(saved: &Saved) -> Self {
+        Self {
+            unsent: saved.unsent_switch,
+            doubt: None,
+            absence: Absence::Stopped,
+            has_met_outage: false,
+            applied: Default::default(),
+        }
+    }
+
+    pub(super) fn note_outage(&mut self) {
+        self.has_met_outage = true;
     }
 
     /// Makes a setting that is later than any that this node knows of.
@@ -89,7 +122,7 @@ impl LocalSwitch {
     ) -> Switch {
         if own.set_at <= theirs.set_at {
             theirs
-        } else if is_returning && own.mode != Emergency::Off {
+        } else if (is_returning || self.absence == Absence::Stopped) && own.mode != Emergency::Off {
             self.doubt = Some(Doubt { switch: own, begun_at, absence: self.absence });
             theirs
         } else {
@@ -97,22 +130,26 @@ impl LocalSwitch {
         }
     }
 
-    /// Notes that a shared store has given its document, which ends the node's absence.
-    pub(super) fn end_absence(&mut self) {
-        if std::mem::replace(&mut self.absence, Absence::CutOff) == Absence::LongStopped {
-            self.unsent.take_if(|unsent| unsent.switch.mode != Emergency::Off);
-        }
+    /// Notes that a shared store has given its document, which ends the node's absence. Gives up and
+    /// returns an unsent switch if the store came back while the node was stopped and `has_lost` its data.
+    pub(super) fn end_absence(&mut self, has_lost: bool) -> Option<Switch> {
+        let was_stopped = std::mem::replace(&mut self.absence, Absence::CutOff) == Absence::Stopped;
+        let is_stale = was_stopped && has_lost && !self.has_met_outage;
+        self.unsent.take_if(|it| is_stale && it.switch.mode != Emergency::Off).map(|it| it.switch)
     }
 
     /// Sends on the switch that is in doubt, or else gives it up and returns it.
     pub(super) fn resolve(&mut self, others: &[Witness], stores: Switch) -> Option<Switch> {
         let doubt = self.doubt.take()?;
-        let is_outdated = doubt.is_outdated(others);
-        // The store's setting, dated after the old one, keeps later nodes from bringing that back.
-        let renewed = Switch { set_at: doubt.switch.set_at + Micros(1), ..stores };
-        let switch = if is_outdated { renewed } else { doubt.switch };
+        let fate = doubt.fate(others);
+        let switch = match fate {
+            Fate::PutBack => doubt.switch,
+            Fate::Dropped => return Some(doubt.switch),
+            // The store's setting, dated after the old one, keeps later nodes from bringing that back.
+            Fate::Overruled => Switch { set_at: doubt.switch.set_at + Micros(1), ..stores },
+        };
         self.unsent.get_or_insert(UnsentSwitch { switch, is_local_time: false });
-        is_outdated.then_some(doubt.switch)
+        (fate == Fate::Overruled).then_some(doubt.switch)
     }
 
     pub(super) fn is_in_doubt(&self) -> bool {
@@ -167,26 +204,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_switch_comes_back_unless_the_fleet_may_have_turned_it_off() {
+    fn a_switch_is_put_back_only_for_a_node_that_has_run_under_it_all_along() {
         let (old, set_at) = (Some(Timestamp(1)), Timestamp(5));
         let witness = |begun_at, set_at, is_settled| Witness { begun_at, set_at, is_settled };
         let holder = witness(old, Some(set_at), false);
         let lagging = witness(old, Some(Timestamp::EPOCH), true);
         let [newcomer, stranger] =
             [false, true].map(|it| witness(None, Some(Timestamp::EPOCH), it));
-        for (absence, others, is_outdated) in [
-            (Absence::Stopped, &[][..], false),
-            (Absence::Stopped, &[lagging], false),
-            (Absence::Stopped, &[newcomer], true),
-            (Absence::Stopped, &[stranger, holder], false),
-            (Absence::LongStopped, &[], true),
-            (Absence::LongStopped, &[holder], false),
-            (Absence::CutOff, &[newcomer], false),
-            (Absence::CutOff, &[stranger], true),
+        for (absence, others, fate) in [
+            (Absence::Stopped, &[][..], Fate::Dropped),
+            (Absence::Stopped, &[lagging], Fate::Dropped),
+            (Absence::Stopped, &[witness(old, None, true)], Fate::Dropped),
+            (Absence::Stopped, &[newcomer], Fate::Dropped),
+            (Absence::Stopped, &[stranger], Fate::Overruled),
+            (Absence::Stopped, &[stranger, holder], Fate::PutBack),
+            (Absence::CutOff, &[], Fate::PutBack),
+            (Absence::CutOff, &[newcomer, lagging], Fate::PutBack),
+            (Absence::CutOff, &[stranger], Fate::Overruled),
         ] {
             let switch = Switch { mode: Emergency::DenyAll, until: None, set_at };
             let doubt = Doubt { switch, begun_at: old, absence };
-            assert_eq!(doubt.is_outdated(others), is_outdated, "{absence:?} {others:?}");
+            assert_eq!(doubt.fate(others), fate, "{absence:?} {others:?}");
         }
     }
 }

@@ -7,8 +7,9 @@ use serde_json::json;
 use super::switch::Witness;
 use super::{Node, RETRY_PAUSE};
 use crate::control::{Control, Switch};
-use crate::format_1::decode;
+use crate::format_1::{conceal_history, decode};
 use crate::host::{Owner, is_reachable};
+use crate::logs::Trail;
 use crate::report::LiveError;
 
 /// The topic of each node's [`Witness`].
@@ -16,17 +17,32 @@ const SWITCH_TOPIC: &str = "switch";
 /// How long a change keeps trying while other nodes' changes get in first.
 const CONTENTION_WAIT: Duration = Duration::from_secs(3);
 
+/// Tells the operator of a switch that a returning node has given up.
+pub(super) fn note_dropped(trail: &Trail, Switch { mode, .. }: Switch) {
+    tracing::warn!(
+        ?mode,
+        "this node's emergency switch may have been turned off while it was away, so it is dropped"
+    );
+    trail.record_locally("start-up", "drop-emergency", &json!({ "mode": mode }));
+}
+
 impl Node {
     /// Puts in force what the sources and the store have said.
     pub(crate) fn receive(&mut self) {
         self.sets.note_held(&self.control);
         self.contact.note(is_reachable(&*self.host));
+        if self.host.store().is_some_and(|store| store.contacted && !store.answered) {
+            self.switch.note_outage();
+        }
         let has_answered = self.host.store().is_none_or(|store| store.answered);
         let document = self.host.membership().document();
         if has_answered && self.seen != Some(document.revision) {
             match (document.revision > 0).then(|| decode(&document.text)).transpose() {
                 Ok(decoded) => {
-                    let (theirs, old_limits) = decoded.unzip();
+                    let (mut theirs, old_limits) = decoded.unzip();
+                    if let (Some(theirs), Some(Some(_))) = (&mut theirs, &old_limits) {
+                        conceal_history(theirs, self.logs.tables.secret());
+                    }
                     self.document_error = None;
                     self.take_document(theirs);
                     if let Some(limits) = old_limits.flatten() {
@@ -52,6 +68,9 @@ impl Node {
 
     /// A store without a document changes no rules here, and neither does a Redis that has gone back.
     fn take_document(&mut self, theirs: Option<Control>) {
+        let has_lost = theirs.as_ref().is_none_or(|theirs| {
+            self.control.begun_at.is_some_and(|own| Some(own) != theirs.begun_at)
+        });
         let next = match (self.owner, &theirs) {
             (Owner::Nodes, _) => {
                 let mut next = theirs.clone().unwrap_or_default();
@@ -73,8 +92,10 @@ impl Node {
             Owner::Nodes => next != theirs.unwrap_or_default(),
             Owner::TokenServer => false,
         };
-        if self.owner != Owner::ThisNode {
-            self.switch.end_absence();
+        if self.owner != Owner::ThisNode
+            && let Some(old) = self.switch.end_absence(has_lost)
+        {
+            note_dropped(&self.logs.trail, old);
         }
         self.adopt(next);
     }
@@ -100,16 +121,8 @@ impl Node {
             let mut others = membership.read::<Witness>(SWITCH_TOPIC);
             others.remove(&membership.node());
             let others: Vec<_> = others.into_values().collect();
-            if let Some(Switch { mode, .. }) = self.switch.resolve(&others, self.control.switch) {
-                tracing::warn!(
-                    ?mode,
-                    "the fleet has run without this node's emergency switch, so it is dropped"
-                );
-                self.logs.trail.record_locally(
-                    "start-up",
-                    "drop-emergency",
-                    &json!({ "mode": mode }),
-                );
+            if let Some(old) = self.switch.resolve(&others, self.control.switch) {
+                note_dropped(&self.logs.trail, old);
             }
         }
         membership

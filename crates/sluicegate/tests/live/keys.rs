@@ -4,18 +4,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sluicegate::Limiter;
 use sluicegate::live::{KeyRef, LiveError, TemporaryLimit};
+use sluicegate::{Emergency, Limiter};
+use sluicegate_testkit::proxy::Proxy;
+use sluicegate_testkit::redis::{Form, Redis};
 use tempfile::tempdir;
 
 use super::stores::{node, nodes, on_every_store};
-use super::{await_limit, eventually, hourly, is_in_files, passed, user};
+use super::{await_error, await_limit, eventually, hourly, is_in_files, passed, user};
 
 const CARD: &str = "4111111111111111";
 const HOUR: Duration = Duration::from_secs(3600);
 
 on_every_store!(
     a_secret_key_is_reset_and_limited_everywhere_and_written_nowhere,
+    a_secret_in_a_condition_fits_on_every_node_and_is_written_nowhere,
     many_limits_are_set_all_or_none,
     a_key_on_an_unlimited_plan_shows_what_all_nodes_have_used,
     a_change_to_one_key_reloads_no_rules
@@ -59,6 +62,56 @@ fn a_secret_key_is_reset_and_limited_everywhere_and_written_nowhere(url: &str) {
             format!("{trail:?} {:?} {:?} {refusal}", node.live(), node.live().inspect(&card));
         assert!(!shown.contains(CARD), "{shown}");
     }
+}
+
+fn a_secret_in_a_condition_fits_on_every_node_and_is_written_nowhere(url: &str) {
+    let data = tempdir().unwrap();
+    let keyed = |secret: &[u8]| node(url).fleet_secret(secret);
+    let (a, b) =
+        (keyed(b"one").build().unwrap(), keyed(b"one").data_dir(data.path()).build().unwrap());
+    let rules =
+        format!("{}    overrides: [{{ when: {{ user: {CARD} }}, limit: 7/h }}]\n", hourly(2));
+    let set = a.live().rule_set("default").unwrap();
+    let preview = set.preview(&rules, None).unwrap();
+    let pushed = set.push(&rules, None, "a", Some(&format!("more for {CARD}"))).unwrap();
+    await_limit(&b, 2);
+    assert_eq!((passed(&b, CARD), passed(&b, "other")), (7, 2));
+    let stored = b.live().rules_text(1).unwrap();
+    assert_eq!(preview.merged.as_ref(), Some(&stored));
+    for again in [&rules, &stored] {
+        assert_eq!(a.live().push(again, None, "a").unwrap().version, 1);
+    }
+    let shown = format!("{preview:?} {pushed:?} {:?} {:?}", b.live().history(), b.live().audit(9));
+    assert!(stored.contains(":1111 }") && !shown.contains(CARD), "{shown}");
+    eventually(|| is_in_files(data.path(), ":1111 }"));
+    assert!(!is_in_files(data.path(), CARD));
+
+    let stranger = keyed(b"two").build().unwrap();
+    await_error(&stranger, "concealed under another fleet secret");
+    assert!(matches!(stranger.live().push(&stored, None, "a"), Err(LiveError::Invalid(_))));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_change_made_in_an_outage_reaches_the_fleets_trail_after_a_restart() {
+    let (redis, data) = (Redis::start(Form::Standalone), tempdir().unwrap());
+    let proxy = Proxy::to(redis.servers()[0].port());
+    let start =
+        || node(&format!("redis://{}", proxy.address())).data_dir(data.path()).build().unwrap();
+    let makers =
+        |node: &Limiter| -> Vec<_> { node.live().audit(9).into_iter().map(|it| it.by).collect() };
+    let (island, other) = (start(), node(&redis.url()).build().unwrap());
+    island.live().push(&hourly(1), None, "before").unwrap();
+    proxy.cut();
+    island.live().set_emergency(Emergency::FailOpen, None, "during").unwrap();
+    drop(island);
+    let island = start();
+    assert_eq!(makers(&island), ["during", "before"]);
+    proxy.heal();
+    eventually(|| makers(&other) == ["during", "before"]);
+    drop(island);
+    assert_eq!(makers(&start()), ["during", "before"]);
+    assert_eq!(std::fs::read_to_string(data.path().join("audit.log")).unwrap().lines().count(), 2);
 }
 
 fn many_limits_are_set_all_or_none(url: &str) {

@@ -263,3 +263,19 @@ fn a_log_that_ends_in_half_a_change_opens_and_a_damaged_one_stops_start_up() {
     assert!(matches!(started, Err(Error::Damaged { .. })));
     assert_eq!(fs::read(&path).unwrap(), damaged);
 }
+
+#[test]
+fn a_table_whose_rows_ignore_case_would_lose_is_named_until_it_is_loaded_again() {
+    let limiter = Limiter::builder().build().unwrap();
+    let (live, file) = (limiter.live(), b"user,plan\nAnn,gold\n");
+    let plans = live.table("plans").unwrap();
+    plans.load(file, "a").unwrap();
+    let rules = "attributes: {user: {ignore_case: true}, plan: {table: plans, by: user}}\n\
+        rules: [{name: r, per: [user], limit: 1/h, overrides: [{when: {plan: gold}, limit: 3/h}]}]";
+    live.push(rules, None, "a").unwrap();
+    super::await_error(&limiter, "was loaded without `ignore_case`");
+    plans.load(file, "a").unwrap();
+    super::await_limit(&limiter, 1);
+    assert_eq!(passed(&limiter, "ANN"), 3);
+    assert!(plans.set("bob", "Gold", "a").unwrap_err().to_string().contains("only in case"));
+}

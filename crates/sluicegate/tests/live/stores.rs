@@ -40,7 +40,7 @@ pub fn is_degraded(limiter: &Limiter) -> bool {
     limiter.store_status().unwrap().degraded
 }
 
-/// Runs each scenario, which is given a store's address, on a token server and on Redis.
+/// Runs each scenario, which is given a store's address, on a token server, Redis and a Redis Cluster.
 macro_rules! on_every_store {
     ($($scenario:ident),*) => {$(
         mod $scenario {
@@ -55,6 +55,14 @@ macro_rules! on_every_store {
             fn redis() {
                 use sluicegate_testkit::redis::{Form, Redis};
                 let redis = Redis::start(Form::Standalone);
+                super::$scenario(&redis.url());
+            }
+
+            #[test]
+            #[ignore = "needs redis-server"]
+            fn redis_cluster() {
+                use sluicegate_testkit::redis::{Form, Redis};
+                let redis = Redis::start(Form::Cluster);
                 super::$scenario(&redis.url());
             }
         }

@@ -4,22 +4,26 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use sluicegate::live::RuleSource;
-use sluicegate::{Limiter, Rules};
+use sluicegate::{Builder, Limiter, Rules};
 use sluicegate_testkit::redis::{Form, Redis};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, tempdir};
 
 use super::stores::node;
 use super::{await_limit, eventually, hourly, limit};
 
+fn sharing(redis: &Redis, limit: u64) -> Builder {
+    node(&redis.url()).rules(Rules::parse(&hourly(limit)).unwrap()).share_rules()
+}
+
 fn server(redis: &Redis, limit: u64) -> Limiter {
-    node(&redis.url()).rules(Rules::parse(&hourly(limit)).unwrap()).share_rules().build().unwrap()
+    sharing(redis, limit).build().unwrap()
 }
 
 /// Asserts that a node keeps its limit for longer than other rules need to take over.
 #[track_caller]
 fn keeps(node: &Limiter, expected: u64) {
     let start = Instant::now();
-    while start.elapsed() < Duration::from_secs(3) {
+    while start.elapsed() < Duration::from_secs(6) {
         assert_eq!(limit(node), Some(expected));
         std::thread::sleep(Duration::from_millis(20));
     }
@@ -98,5 +102,22 @@ fn a_hand_over_holds_against_the_majority_until_its_server_leaves() {
     await_limit(&follower, 2);
     keeps(&follower, 2);
     drop(canary);
+    await_limit(&follower, 1);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_visitor_keeps_nothing_from_the_absence_of_the_server_in_force() {
+    let (redis, data) = (Redis::start(Form::Cluster), tempdir().unwrap());
+    let start = || sharing(&redis, 1).data_dir(data.path()).build().unwrap();
+    let (resident, follower) = (start(), node(&redis.url()).build().unwrap());
+    await_limit(&follower, 1);
+    let _visitor = server(&redis, 9);
+    eventually(|| !dissenters(&follower).is_empty());
+    let left_at = Instant::now();
+    drop(resident);
+    await_limit(&follower, 9);
+    assert!(left_at.elapsed() > Duration::from_secs(4), "a restart takes less");
+    let _resident = start();
     await_limit(&follower, 1);
 }

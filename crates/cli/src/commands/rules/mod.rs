@@ -7,9 +7,9 @@ mod test;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use crate::values::{print, read_rules, say, warn};
+use crate::values::{parse_rules, print, say, warn};
 
 /// Check, import, push and roll back rules
 #[derive(clap::Args)]
@@ -54,7 +54,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn check(file: &Path) -> Result<()> {
-    let rules = read_rules(file)?;
+    let rules = parse_rules(file)?;
+    // A server would refuse what it cannot conceal.
+    rules.concealed(rules.secret()).with_context(|| file.display().to_string())?;
     let warnings = rules.warnings(jiff::Timestamp::now().into());
     warn(&warnings.iter().map(|it| format!("{}: {it}", file.display())).collect::<Vec<_>>());
     let count = rules.list().len();
