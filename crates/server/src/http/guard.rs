@@ -3,8 +3,9 @@
 use std::net::IpAddr;
 
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
+use http::request::Parts;
 use http::uri::Authority;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, StatusCode, Version};
 
 use super::Caller;
 use crate::access::{Forbidden, Grant, Role};
@@ -29,14 +30,17 @@ impl From<Forbidden> for Failure {
 }
 
 /// A proxy on this host makes its clients look local, which must not make them admins.
-fn refuse_forwarded(headers: &HeaderMap) -> Result<(), Failure> {
-    let Some(header) = PROXY_HEADERS.into_iter().find(|&name| headers.contains_key(name)) else {
-        return Ok(());
+fn refuse_forwarded(Parts { headers, version, .. }: &Parts) -> Result<(), Failure> {
+    let sign = match PROXY_HEADERS.into_iter().find(|&name| headers.contains_key(name)) {
+        Some(header) => format!("it has {header}"),
+        // A bare `proxy_pass` adds no header.
+        None if *version == Version::HTTP_10 => "it is HTTP/1.0, as nginx sends".to_owned(),
+        None => return Ok(()),
     };
     Err(Failure::new(
         StatusCode::FORBIDDEN,
         format_args!(
-            "a proxy forwarded this request (it has {header}), so it needs a token; start the \
+            "a proxy forwarded this request ({sign}), so it needs a token; start the \
              server with --admin-token or --tokens-file"
         ),
     ))
@@ -46,15 +50,22 @@ impl Caller<'_> {
     /// Lets a request through if its token, or its lack of one, has one of the roles.
     #[inline]
     pub(super) fn require(self, roles: &[Role], headers: &HeaderMap) -> Result<(), Failure> {
-        self.authorize(roles, headers, |_| ())
+        self.authorize(roles, headers, || Ok(()), |_| ())
     }
 
-    /// As [`require`](Self::require), and reads the caller's grant.
+    /// As [`require`](Self::require), for the status and the admin API. Gives the caller's grant.
+    pub(super) fn admit(self, roles: &[Role], head: &Parts) -> Result<Grant, Failure> {
+        let vet = || if roles.contains(&Role::Check) { Ok(()) } else { refuse_forwarded(head) };
+        self.authorize(roles, &head.headers, vet, Grant::clone)
+    }
+
+    /// `vet` may refuse a request that has no token.
     #[inline]
-    pub(super) fn authorize<T>(
+    fn authorize<T>(
         self,
         roles: &[Role],
         headers: &HeaderMap,
+        vet: impl FnOnce() -> Result<(), Failure>,
         read: impl FnOnce(&Grant) -> T,
     ) -> Result<T, Failure> {
         let (access, shown) = (&self.context.access, bearer(headers));
@@ -72,9 +83,7 @@ impl Caller<'_> {
         }
         if let Some(grant) = access.anonymous(self.peer).filter(|it| it.require(roles).is_ok()) {
             self.refuse_web_pages(headers)?;
-            if !is_for_checks {
-                refuse_forwarded(headers)?;
-            }
+            vet()?;
             return Ok(read(grant));
         }
         let cause = match shown {

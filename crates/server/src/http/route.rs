@@ -10,7 +10,7 @@ use super::admin::{self, Call};
 use super::body::{self, JSON_BYTES_MAX};
 use super::forward::{self, Gateway};
 use super::{Caller, Request, Scope, TOO_MANY_CLIENTS, check};
-use crate::access::{Grant, Role};
+use crate::access::Role;
 use crate::context::Context;
 use crate::response::{Failure, Response, typed};
 
@@ -53,9 +53,7 @@ async fn respond_slowly(caller: Caller<'_>, request: Request) -> Result<Response
         (_, "/metrics") => caller.require(&[Role::Check, Role::Read], &head.headers)?,
         // The dashboard's files hold no data, and it must load before it can ask for a token.
         (_, path) if path == "/" || path.starts_with("/assets/") => {}
-        (_, path) if path.starts_with("/v1/status") => {
-            caller.require(&[Role::Read], &head.headers)?
-        }
+        (_, path) if path.starts_with("/v1/status") => _ = caller.admit(&[Role::Read], &head)?,
         _ => return administer(caller, head, body).await,
     }
     only_reads(&head)?;
@@ -68,7 +66,7 @@ async fn respond_slowly(caller: Caller<'_>, request: Request) -> Result<Response
 async fn administer(caller: Caller<'_>, head: Parts, body: Incoming) -> Result<Response, Failure> {
     let Caller { context, peer, .. } = caller;
     let operation = admin::find(&head)?;
-    let grant = caller.authorize(operation.roles, &head.headers, Grant::clone)?;
+    let grant = caller.admit(operation.roles, &head)?;
     let body = body::read(context, body, operation.body_bytes_max).await?;
     blocking(context, move |context| {
         (operation.run)(&Call { context, peer, grant: &grant, operation, head: &head, body: &body })

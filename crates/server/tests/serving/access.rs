@@ -1,5 +1,9 @@
+use std::io::Write;
+use std::net::TcpStream;
+
 use sluicegate::{Limiter, Rules};
 use sluicegate_server::{Config, FrontEnd, Server, Token};
+use sluicegate_testkit::HttpReply;
 
 use crate::{ORDERS, Served, assert_fails, converse, serve, serve_with};
 
@@ -114,6 +118,13 @@ fn a_proxy_lends_nobody_the_admin_rights_of_loopback() {
         assert_eq!(open.http("POST /v1/check", &[forwarded], "{}").status, 200);
         let headers = [forwarded, ("Authorization", "Bearer admin")];
         assert_eq!(guarded.http("GET /v1/rules", &headers, "").status, 200);
+    }
+    for (request, status) in
+        [("GET /v1/rules", 403), ("GET /v1/status", 403), ("GET /v1/auth", 200)]
+    {
+        let mut stream = TcpStream::connect(open.address(FrontEnd::Http)).unwrap();
+        write!(stream, "{request} HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n").unwrap();
+        assert_eq!(HttpReply::read(stream).status, status, "{request}");
     }
 }
 
