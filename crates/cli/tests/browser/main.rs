@@ -88,3 +88,32 @@ fn a_fleets_figures_stay_true_as_servers_and_redis_go() {
     let pid: u32 = redis.servers()[0].info("process_id").parse().unwrap();
     play("fleet", &servers, json!({ "redis": pid }));
 }
+
+#[test]
+#[ignore = "needs node, chromium, npm ci and redis-server"]
+fn a_burst_among_198_busy_rules_is_counted_in_full_on_another_server() {
+    let redis = Redis::start(Form::Standalone);
+    let start = |()| launch().args(["--store", &redis.url(), "--store-timeout", "10s"]).start();
+    play("crowd", &[(); 2].map(start), json!({}));
+}
+
+#[test]
+#[ignore = "needs node, chromium and npm ci"]
+fn each_key_has_its_own_row_and_its_own_incident() {
+    play("incidents", &[launch().args(["--alert", "resolve-after=2s"]).start()], json!({}));
+}
+
+#[test]
+#[ignore = "needs node, chromium and npm ci"]
+fn a_load_tests_page_shows_that_a_limit_with_a_burst_held() {
+    let server = launch().rules("rules: [{name: all, limit: 20/s, burst: 100}]").start();
+    let report = server.directory().join("report.html");
+    let output = Command::new(env!("CARGO_BIN_EXE_sluicegate"))
+        .args("load --rate 100 --duration 3s --cost 2 --limit 20 --burst 100".split(' '))
+        .args(["--target", &format!("http://{}", server.address("http")), "--html"])
+        .arg(&report)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    play("report", &[], json!({ "report": report }));
+}

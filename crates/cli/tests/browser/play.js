@@ -5,8 +5,8 @@ import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { chromium } from "playwright-core";
 import { Server } from "./server.js";
+import { PATIENCE_MS } from "./steps.js";
 
-const PATIENCE_MS = 60_000;
 const [scenario, setting] = [process.argv[2], JSON.parse(process.argv[3])];
 const servers = setting.servers.map((server) => new Server(server));
 
@@ -15,20 +15,20 @@ assert.ok(executablePath, "chromium is not on PATH");
 const browser = await chromium.launch({ executablePath });
 const [pages, faults] = [[], []];
 
-/** Opens a server's dashboard in a browser of its own, and watches it for errors. */
-async function visit(server, options = {}) {
+/** Opens a server's dashboard, or a file, in a browser of its own, and watches it for errors. */
+async function visit({ url }, options = {}) {
   const page = await browser.newPage(options);
   pages.push(page);
   page.setDefaultTimeout(PATIENCE_MS);
   page.on("pageerror", (error) => faults.push(error.stack));
   page.on("dialog", (dialog) => faults.push(`a dialog said ${dialog.message()}`));
-  page.on("request", (request) => request.url().startsWith(server.url) || faults.push(`it loaded ${request.url()}`));
+  page.on("request", (request) => request.url().startsWith(url) || faults.push(`it loaded ${request.url()}`));
   page.on("console", (message) => {
     // The scenarios provoke refusals and cuts on purpose.
     if (message.type() === "error" && !/status of 40[01349]|ERR_FAILED/.test(message.text())) faults.push(message.text());
   });
-  const response = await page.goto(server.url);
-  assert.match(response.headers()["content-security-policy"], /^default-src 'none'; script-src 'self';/);
+  const response = await page.goto(url);
+  if (!url.startsWith("file:")) assert.match(response.headers()["content-security-policy"], /^default-src 'none'; script-src 'self';/);
   return page;
 }
 

@@ -1,5 +1,11 @@
 // What a person does on the dashboard.
 
+import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
+
+export const PATIENCE_MS = 60_000;
+
 /** Waits until `place` shows `text`. */
 export const sees = (place, text) => place.filter({ hasText: text }).first().waitFor();
 
@@ -8,6 +14,22 @@ export const button = (place, name) => place.getByRole("button", { name, exact: 
 export const press = (place, name) => button(place, name).click();
 export const field = (page, label) => page.getByLabel(label).filter({ visible: true });
 export const card = (page, name) => page.getByRole("article", { name, exact: true });
+
+/** What the chart in `place` has been drawn from: the values of each kind of line, and the times on its axis. */
+export const drawn = (place) =>
+  place.locator("canvas").evaluate((canvas) => {
+    const { data, scales } = window.Chart.getChart(canvas);
+    const lines = Object.fromEntries(data.datasets.map((line) => [line.label, line.data.map(({ y }) => y)]));
+    return { lines, times: scales.x?.ticks.map(({ label }) => label) ?? [] };
+  });
+
+/** Waits until `look` gives what is `expected`. */
+export async function finds(look, expected) {
+  const deadline = Date.now() + PATIENCE_MS;
+  let found;
+  while (!isDeepStrictEqual((found = await look()), expected) && Date.now() < deadline) await sleep(100);
+  assert.deepEqual(found, expected);
+}
 
 /** Answers the open dialog, and waits for it to close. */
 export async function confirm(page, verb) {

@@ -101,6 +101,14 @@ async function inAnotherSet(ann, server) {
   await shows(ann, rules("1/s", "1/s"));
 }
 
+async function withASecret(ann, server) {
+  await apply(ann, `${rules("1/s", "1/s")}    unless: { api_key: sk-live-0123456789 }\n`, 11);
+  const stored = await server.rules();
+  assert.match(stored, /api_key: hash:\S+:6789 }/);
+  await shows(ann, stored);
+  assert.ok(await button(ann, "Discard changes").isDisabled());
+}
+
 export async function play({ servers: [server], visit }) {
   server.token = "for-root";
   const [ann, bob] = [await visit(server), await visit(server)];
@@ -113,4 +121,5 @@ export async function play({ servers: [server], visit }) {
   await bob.close();
   await overABadNetwork(ann, server);
   await inAnotherSet(ann, server);
+  await withASecret(ann, server);
 }

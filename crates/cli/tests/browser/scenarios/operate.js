@@ -1,7 +1,7 @@
 // One operator watches limits bite, asks why, and uses the emergency switch.
 
 import assert from "node:assert/strict";
-import { button, card, explain, field, flip, holdAnswer, loseAnswer, open, press, sees } from "../steps.js";
+import { button, card, drawn, explain, field, finds, flip, holdAnswer, loseAnswer, open, press, sees } from "../steps.js";
 
 const RULES = `rules:
   - { name: user, per: [user], limit: 90000/s }
@@ -11,12 +11,17 @@ const RULES = `rules:
   - { name: closed, limit: 0/s, match: { api: old, user: u 1 } }
 `;
 
+function hasRed(canvas) {
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  return data.some((red, at) => at % 4 === 0 && red > 200 && data[at + 1] < 60);
+}
+
 async function watch(page, server) {
   const orders = card(page, "orders");
   await sees(orders, /Denying \d+%/);
   await sees(orders, "Limit 2/s");
   await sees(page.getByRole("article").first(), "orders");
-  await orders.locator("svg .refused polyline").waitFor({ state: "attached" });
+  await finds(() => orders.locator("canvas").evaluate(hasRed), true);
   await orders.getByRole("img").press("ArrowLeft");
   await sees(orders.locator(".cursor"), /\d:\d\d/);
   await sees(card(page, "user"), "u-42");
@@ -32,7 +37,9 @@ async function watch(page, server) {
   await field(page, "Time range").selectOption("1h");
   await page.waitForURL(/#rule\?rule=orders&range=1h$/);
   await page.reload();
-  await sees(page.locator("#rule-chart svg"), "−60 min");
+  await finds(async () => (await drawn(page.locator("#rule-chart"))).times[0], "−60 min");
+  const [frame, canvas] = await Promise.all([".plot", "canvas"].map((it) => page.locator(`#rule-chart ${it}`).boundingBox()));
+  assert.deepEqual(canvas, frame);
   await open(page, "Overview");
   await page.waitForFunction(() => document.getElementById("range").value === "5min");
 }

@@ -242,6 +242,7 @@ export const CHINESE = new Map([
   ["Temporary limits: the {shown} of {all} that end first", "临时限额：共 {all} 个，显示最先到期的 {shown} 个"],
   ["Temporary limit…", "临时限额…"],
   ["Temporary until", "临时限额到期"],
+  ["The retry time that a shed request is given is an estimate.", "被舍弃的请求得到的重试时间是估计值。"],
   ["That rule is overloaded and shared out by priority and weight, so the time is an estimate.", "该规则已过载，正按优先级和权重分配额度，因此上述时间只是估计。"],
   ["The answer appears here.", "结果将显示在这里。"],
   ["the breaker is open", "熔断器已打开"],

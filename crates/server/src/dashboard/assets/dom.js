@@ -29,20 +29,8 @@ const present = (children) => children.flatMap((child) => (child ? [child] : [])
  * @param {Child[]} children
  */
 export function h(tag, attributes = {}, ...children) {
-  return furnish(document.createElement(tag), attributes, children);
-}
-
-/** A new SVG element. @type {(tag: string, attributes: Record<string, string | number>, ...children: Child[]) => SVGElement} */
-export const svg = (tag, attributes, ...children) => furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-
-/**
- * @template {Element} E
- * @param {E} element
- * @param {Record<string, string | number>} attributes
- * @param {Child[]} children
- */
-function furnish(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   element.append(...present(children));
   return element;
 }

@@ -38,7 +38,7 @@ async function explain() {
   const [{ decision, rules }, status] = await Promise.all([api.explain(attributes, byId("cost", HTMLInputElement).valueAsNumber), api.status()]);
   const rows = rules.map((line) => [ruleLink(line.rule), keyLink(line.rule, line.key), line.quota, line.remaining === null ? "–" : exact(line.remaining), verdict(line)]);
   const instead = exception(decision, status);
-  const isShed = decision.reason === "limit" && status.shedding.some(({ rule }) => rule === decision.rule);
+  const isShed = rules.some((line) => line.rule === decision.rule && line.retry_is_estimate);
   return [
     note(sentence(decision), decision.allowed ? "good" : "bad"),
     instead && note(instead, "warning"),

@@ -3,7 +3,7 @@
 import { address, keptInAddress, keyLink, ruleLink } from "./address.js";
 import { alertList } from "./alerts.js";
 import * as api from "./api.js";
-import { Chart } from "./chart.js";
+import { TrafficChart } from "./chart.js";
 import { byId, fill, h, numbers, pill, say, table, tile } from "./dom.js";
 import { count, duration, percent, plural, rate } from "./format.js";
 import { t } from "./language.js";
@@ -19,7 +19,7 @@ const FRONT_MS = 60_000;
 
 const [filter, order] = [byId("filter", HTMLInputElement), byId("order", HTMLSelectElement)];
 const rangeIn = keptInAddress(byId("range", HTMLSelectElement), "range");
-const traffic = new Chart(170);
+const traffic = new TrafficChart(170);
 byId("traffic").append(traffic.element);
 
 let shown = PAGE;
@@ -28,12 +28,16 @@ byId("more").addEventListener("click", () => (shown += PAGE));
 class Card {
   #heading = h("div");
   #keys = h("div");
-  #chart = new Chart(170);
+  #chart = new TrafficChart(170);
   element;
 
   /** @param {string} name */
   constructor(name) {
     this.element = h("article", { class: "card", "aria-label": name }, this.#heading, this.#chart.element, this.#keys);
+  }
+
+  close() {
+    this.#chart.close();
   }
 
   /**
@@ -120,6 +124,7 @@ export async function show(status, parameters) {
   const nothing = wanted ? t("No rule has that in its name.") : t("There are no rules, so every request is admitted.");
   say(byId("no-cards"), rules.length === 0 && nothing);
 
+  for (const [name, card] of cards) if (!rules.some((rule) => rule.name === name)) card.close();
   cards = new Map(rules.map(({ name }) => [name, cards.get(name) ?? new Card(name)]));
   const [list, elements] = [byId("cards"), [...cards.values()].map((card) => card.element)];
   const isSameCards = elements.length === list.children.length && elements.every((it) => it.parentNode === list);

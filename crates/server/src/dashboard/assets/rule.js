@@ -2,7 +2,7 @@
 
 import { address, keptInAddress, keyLink } from "./address.js";
 import * as api from "./api.js";
-import { Chart } from "./chart.js";
+import { TrafficChart } from "./chart.js";
 import { byId, card, fill, numbers, table, tile } from "./dom.js";
 import { count, percent, rate } from "./format.js";
 import { t } from "./language.js";
@@ -66,7 +66,7 @@ function tiles(rule) {
   ];
 }
 
-/** @type {{name: string, chart: Chart} | undefined} */
+/** @type {{name: string, chart: TrafficChart} | undefined} */
 let current;
 
 /**
@@ -85,7 +85,8 @@ export async function show(status, parameters) {
   fill(byId("rule-tiles"), ...tiles(rule));
   fill(byId("rule-shares"), ...status.shedding.filter((it) => it.rule === name).map(sharesCard));
   if (current?.name !== name) {
-    current = { name, chart: new Chart(300) };
+    current?.chart.close();
+    current = { name, chart: new TrafficChart(300) };
     byId("rule-chart").replaceChildren(current.chart.element);
     fill(byId("rule-keys"));
   }

@@ -18,5 +18,6 @@ export function sharesCard({ rule, key, priority, level, demand, limit, shadow, 
     shadow ? t("Shares under overload, if it were enforced") : t("Shares under overload"),
     h("p", { class: "muted" }, key !== null && keyLink(rule, key), key !== null && " · ", t("{demand} is asked of {limit}.", { demand: rate(demand), limit: rate(limit) })),
     table([t("Priority, highest first"), ...[t("Demand"), t("Share"), t("Served"), t("Keys held back")].map(numbers)], rows),
+    !shadow && h("p", { class: "muted" }, t("The retry time that a shed request is given is an estimate.")),
   );
 }

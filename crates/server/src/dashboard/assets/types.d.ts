@@ -117,7 +117,7 @@ export interface Decision {
   wait_ms: number;
   degraded?: boolean;
 }
-export interface Explanation { decision: Decision; rules: (Decision & { rule: string; key: string; quota: string; mode: string })[] }
+export interface Explanation { decision: Decision; rules: (Decision & { rule: string; key: string; quota: string; mode: string; retry_is_estimate?: boolean })[] }
 
 export interface KeyState {
   set: string;
@@ -153,4 +153,9 @@ export interface UsagePage {
   period: string;
   keys: { attributes: Attributes; used: number; limit: number | null }[];
   next: string | null;
+}
+
+declare global {
+  /** The page loads Chart.js before its modules. */
+  interface Window { Chart: typeof import("chart.js").Chart }
 }
