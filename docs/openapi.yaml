@@ -604,6 +604,7 @@ components:
         retry_after_ms: { type: [integer, "null"] }
         reset_ms: { type: integer }
         wait_ms: { type: integer }
+        retry_is_estimate: { type: boolean, description: "Present if `retry_after_ms` is an estimate, as it is for a request that is shed." }
         shedding: { type: string, description: "While the bucket sheds requests: which priority, and the fair level." }
     Key:
       type: object
@@ -653,7 +654,7 @@ components:
       properties:
         version: { type: integer }
         diff: { type: string }
-        merged: { type: string, description: "The text to push, if a dry run had to merge." }
+        merged: { type: string, description: "The text to push, if a dry run had to merge or to conceal a secret value." }
         rows: { type: integer, description: How many rows a table was loaded with. }
         warnings: { type: array, items: { type: string } }
     History:

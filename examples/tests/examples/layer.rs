@@ -16,6 +16,7 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use sluicegate::Limiter;
+use sluicegate::denials::Query;
 use sluicegate::tower::{Known, RateLimitLayer};
 use sluicegate_examples::axum_layer;
 use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
@@ -46,6 +47,15 @@ fn app(layer: RateLimitLayer) -> Router {
 async fn served(rules: &str) -> (SocketAddr, Limiter) {
     let limiter = limiter(rules);
     (serve(app(axum_layer(limiter.clone()))).await, limiter)
+}
+
+#[tokio::test]
+async fn a_denial_is_logged_with_the_trace_of_its_request() {
+    const PARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+    let (server, limiter) = served("rules: [{name: closed, limit: 0/s}]").await;
+    assert_eq!(send(server, "GET /", &[("traceparent", PARENT)]).await.status(), 429);
+    let found = limiter.denials().search(&Query::default().trace_id(&PARENT[3..35]));
+    assert_eq!(found.iter().map(|it| it.rule.as_deref()).collect::<Vec<_>>(), [Some("closed")]);
 }
 
 #[tokio::test]

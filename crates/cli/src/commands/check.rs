@@ -45,6 +45,8 @@ struct State {
     limit: Option<u64>,
     remaining: Option<u64>,
     retry_after_ms: Option<u64>,
+    #[serde(default)]
+    retry_is_estimate: bool,
     wait_ms: u64,
 }
 
@@ -84,7 +86,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         body["id"] = id.into();
     }
     let answer: Value;
-    let Explanation { decision, rules } = if args.explain || args.dry_run {
+    let Explanation { mut decision, rules } = if args.explain || args.dry_run {
         answer =
             args.server.admin()?.post(&format!("v1/explain?charge={}", !args.dry_run), &body)?;
         Explanation::deserialize(&answer)?
@@ -92,6 +94,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         answer = args.server.caller()?.post("v1/check", &body)?;
         Explanation { decision: Decision::deserialize(&answer)?, rules: Vec::new() }
     };
+    let decider = rules.iter().find(|line| line.state.rule == decision.state.rule);
+    decision.state.retry_is_estimate = decider.is_some_and(|line| line.state.retry_is_estimate);
     if args.json {
         say(answer.to_string())?;
     } else {
@@ -109,6 +113,9 @@ impl State {
         match (self.allowed, self.wait_ms, self.retry_after_ms) {
             (true, 0, _) => left,
             (true, wait, _) => format!("{left}, after a wait of {}", millis(wait)),
+            (false, _, Some(retry)) if self.retry_is_estimate => {
+                format!("{left}, retry in about {} (an estimate)", millis(retry))
+            }
             (false, _, Some(retry)) => format!("{left}, retry in {}", millis(retry)),
             (false, _, None) => format!("{left}, and waiting will not help"),
         }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use sluicegate::Reason;
 use sluicegate::live::{Change, KeyState};
 
 use crate::client::{self, Client};
@@ -86,11 +87,18 @@ fn show(client: &Client, key: &Value) -> Result<()> {
     let state: KeyState = client.post("v1/keys/inspect", key)?;
     let mut text = format!("rule   {}\nkey    {}\nquota  {}", state.rule, state.key, state.quota);
     text.extend(state.temporary_until.map(|until| format!(", until {until:.0}")));
+    if state.reason == Some(Reason::Locked) {
+        text += "\nlocked until `key reset`";
+        text.extend(
+            state.retry_after_ms.map(|left| format!(", or else denied for {}", millis(left))),
+        );
+    }
     if let (Some(remaining), Some(limit)) = (state.remaining, state.limit) {
         text +=
             &format!("\nstate  {remaining} of {limit} left\nreset  in {}", millis(state.reset_ms));
     }
     text.extend(state.used.map(|used| format!("\nused   {used}")));
+    text.extend(state.looked_up.iter().map(|(name, value)| format!("\ntable  {name} is {value}")));
     if state.degraded {
         warn(&["the store is unreachable, so this is only one node's view".into()]);
     }

@@ -36,14 +36,15 @@ fn a_denial_is_found_by_its_trace_however_it_was_asked_and_its_card_is_written_n
     assert_eq!(ask("POST /v1/check", &trace(0).0, &body(None)), 429);
     assert_eq!(ask("GET /v1/auth", &trace(1).0, ""), 429);
     resp(&server).call(&format!("SG.ASK {}", body(Some(&trace(2).1))));
-    for (number, key) in [(0, SHOWN), (1, "(missing)"), (2, SHOWN)] {
+    resp(&server).call(&format!("SG.HTTP 1 GET / shop ::1 Traceparent:{}", trace(3).0));
+    for (number, key) in [(0, SHOWN), (1, "(missing)"), (2, SHOWN), (3, "(missing)")] {
         let found = denials(&server, &format!("trace_id={}", trace(number).1));
         let rows: Vec<_> =
             found.iter().map(|it| json!([it["rule"], it["key"], it["reason"]])).collect();
         assert_eq!(rows, [json!(["pay", key, "blocked"])]);
     }
     let found = ["rule=pay", "rule=other", "limit=1", &format!("card={CARD}")];
-    assert_eq!(found.map(|query| denials(&server, query).len()), [3, 0, 1, 2]);
+    assert_eq!(found.map(|query| denials(&server, query).len()), [4, 0, 1, 2]);
     assert_eq!(http(server.address("http"), "GET /v1/denials", &[], "").status, 401);
 
     let flags = format!("--server http://{} --admin-token adm1n", server.address("http"));
@@ -58,7 +59,7 @@ fn a_denial_is_found_by_its_trace_however_it_was_asked_and_its_card_is_written_n
     let file = std::fs::read_to_string(server.directory().join("denials.jsonl")).unwrap();
     let traces =
         file.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["trace_id"].take());
-    assert_eq!(traces.collect::<Vec<_>>(), [0, 1, 2].map(|number| json!(trace(number).1)));
+    assert_eq!(traces.collect::<Vec<_>>(), [0, 1, 2, 3].map(|number| json!(trace(number).1)));
     assert!(!file.contains(CARD));
 }
 

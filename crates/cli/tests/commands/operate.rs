@@ -1,8 +1,8 @@
 use std::fs;
 
-use sluicegate_testkit::wait_until;
+use sluicegate_testkit::{http, wait_until};
 
-use crate::{ORDERS, ask, launch};
+use crate::{ORDERS, ask, launch, resp};
 
 #[test]
 fn pushed_rules_and_their_history_survive_a_restart() {
@@ -69,4 +69,29 @@ fn one_key_is_shown_limited_and_reset() {
     ask(&server, "key unlimit orders user=u1").says(0, "0 of 2 left");
     ask(&server, "key reset orders user=u1").says(0, "2 of 2 left");
     ask(&server, "key reset orders").fails("counts per \"user\"");
+}
+
+#[test]
+fn a_locked_key_says_so() {
+    let server =
+        launch().rules("rules: [{name: pin, per: [user], limit: 1/day, lock_for: 15min}]").start();
+    let show = || ask(&server, "key show pin user=u1");
+    ask(&server, "check user=u1").says(0, "allowed");
+    assert!(!show().says(0, "0 of 1 left").out.contains("locked"));
+    ask(&server, "check user=u1").says(1, "denied");
+    show().says(0, "\nlocked until `key reset`, or else denied for ");
+    assert!(!ask(&server, "key reset pin user=u1").says(0, "1 of 1 left").out.contains("locked"));
+}
+
+#[test]
+fn a_shed_requests_retry_time_is_called_an_estimate() {
+    let rules = "rules: [{name: total, limit: 1/s, fair: {per: [user]}}]";
+    let server = launch().rules(rules).start();
+    let mut client = resp(&server);
+    wait_until("the overload", || {
+        (0..50).for_each(|_| _ = client.call("SG.CHECK 1 user u1"));
+        ask(&server, "check user=u1 --dry-run").out.matches("(an estimate)").count() == 2
+    });
+    let status = http(server.address("http"), "GET /v1/status", &[], "").json();
+    assert_eq!(status["shedding"][0]["retry_is_estimate"], true);
 }

@@ -6,6 +6,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
+use sluicegate::denials::Query;
 use sluicegate::{Limiter, ManualClock, Rules, Timestamp};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
@@ -22,6 +23,7 @@ struct Fixture {
     metadata: Vec<(&'static str, &'static str)>,
     clock: ManualClock,
     address: String,
+    limiter: Limiter,
     server: Server,
 }
 
@@ -34,16 +36,18 @@ impl Fixture {
         let clock = ManualClock::at(Timestamp::EPOCH);
         let rules = Rules::parse(&format!("rules: [{rules}]")).unwrap();
         let limiter = Limiter::builder().rules(rules).clock(clock.clone()).build().unwrap();
-        let server =
-            Server::start(limiter, config.listen(FrontEnd::Grpc, "127.0.0.1:0".parse().unwrap()))
-                .unwrap();
+        let server = Server::start(
+            limiter.clone(),
+            config.listen(FrontEnd::Grpc, "127.0.0.1:0".parse().unwrap()),
+        )
+        .unwrap();
         let address = server.address(FrontEnd::Grpc).unwrap().to_string();
         let stream = TcpStream::connect(&address).await.unwrap();
         stream.set_nodelay(true).unwrap();
         let (sender, connection) =
             http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.unwrap();
         tokio::spawn(connection);
-        Self { sender, metadata: Vec::new(), clock, address, server }
+        Self { sender, metadata: Vec::new(), clock, address, limiter, server }
     }
 
     /// The reply's body, or the gRPC status of its refusal.
@@ -338,6 +342,16 @@ async fn a_bad_call_is_refused_with_its_kind_and_charged_nothing() {
     assert_eq!(gate.left(&[of("user=u")]).await, "1");
     gate.metadata = vec![(Call::METADATA, "reprot")];
     assert_eq!(gate.ask(0, &[of("user=u")]).await, Err(3));
+}
+
+#[tokio::test]
+async fn a_denial_is_logged_with_the_trace_of_its_call() {
+    const PARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+    let mut fixture = Fixture::new("{name: closed, per: [user], limit: 0/s}").await;
+    fixture.metadata.push(("traceparent", PARENT));
+    fixture.left(&[of("user=ann")]).await;
+    let found = fixture.limiter.denials().search(&Query::default().trace_id(&PARENT[3..35]));
+    assert_eq!(found.iter().map(|it| it.key.as_deref()).collect::<Vec<_>>(), [Some("ann")]);
 }
 
 #[tokio::test]

@@ -28,6 +28,11 @@ pub(super) fn overview(observer: &Observer, limiter: &Limiter) -> Response {
             "reason": change.reason,
         })
     });
+    let shedding = snapshot.shedding.iter().take(LISTED_MAX).map(|bucket| {
+        let mut bucket = json!(bucket);
+        bucket["retry_is_estimate"] = true.into();
+        bucket
+    });
     let recent = observer.recent.lock();
     let p99_ms = |all: Latencies| all.quantile(0.99).map(|it| it.as_secs_f64() * 1000.0);
     response::json(&json!({
@@ -45,7 +50,7 @@ pub(super) fn overview(observer: &Observer, limiter: &Limiter) -> Response {
         "rules": snapshot.rules,
         "breakers": restrictions.breakers.iter().take(LISTED_MAX).collect::<Vec<_>>(),
         "tightened": restrictions.tightened.iter().take(LISTED_MAX).collect::<Vec<_>>(),
-        "shedding": snapshot.shedding.iter().take(LISTED_MAX).collect::<Vec<_>>(),
+        "shedding": shedding.collect::<Vec<_>>(),
         "changes": changes.collect::<Vec<_>>(),
         "alerts": recent.alerts.firing().collect::<Vec<_>>(),
         "resolved": recent.alerts.resolved(),

@@ -29,6 +29,9 @@ struct RuleResult {
     limit: Option<u64>,
     remaining: Option<u64>,
     retry_after_ms: Option<u64>,
+    /// Whether that time is an estimate, as it is for a request that is shed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    retry_is_estimate: bool,
     reset_ms: u64,
     wait_ms: u64,
     /// Which priority its bucket sheds, and the fair level, in words.
@@ -94,8 +97,10 @@ impl RuleResult {
     ) -> Self {
         let is_its =
             |it: &&Shedding| it.rule == rule && it.key.as_ref().is_none_or(|it| *it == key);
+        let shedding = shedding.iter().find(is_its);
         Self {
-            shedding: shedding.iter().find(is_its).map(Shedding::to_string),
+            retry_is_estimate: shedding.is_some() && decision.reason() == Some(Reason::Limit),
+            shedding: shedding.map(Shedding::to_string),
             rule,
             key,
             quota: decision.quota().to_string(),

@@ -110,7 +110,7 @@ impl Format {
 
     /// How long the service stays deaf after refusing with this code, if it means "too fast".
     pub(super) fn mute(self, code: i64) -> Option<Duration> {
-        (self == Self::DingTalk && matches!(code, 130_101 | 410_100))
+        (self == Self::DingTalk && matches!(code, 130_101 | 410_100 | 660_026))
             .then_some(Duration::from_secs(600))
     }
 }
@@ -140,6 +140,16 @@ mod tests {
             body,
             json!({"timestamp": "1800000000", "sign": "2cS7QL2fwgdqyRjxHBuDf7FDDZVcYfmmsNfqLO4NZLo="})
         );
+    }
+
+    #[test]
+    fn only_dingtalks_codes_for_too_fast_mute_it() {
+        let minutes = |code| Format::DingTalk.mute(code).map(|it| it.as_secs() / 60);
+        assert_eq!(
+            [130_101, 410_100, 660_026, 310_000].map(minutes),
+            [Some(10), Some(10), Some(10), None]
+        );
+        assert_eq!(Format::Feishu.mute(410_100), None);
     }
 
     #[test]
