@@ -1,9 +1,7 @@
 -- A sluicegate client for nginx's Lua module, and so for OpenResty, Kong and APISIX. It speaks RESP over
 -- kept-alive connections and needs no other library.
 --
--- Call `access` (or `check`) in the access phase, and `header_filter` and `log` in theirs.
-
-local semaphore = require("ngx.semaphore")
+-- Call `access` (or `check`) in the access phase, and `header_filter`, `body_filter` and `log` in theirs.
 
 local sluicegate = {}
 
@@ -24,9 +22,30 @@ local POOL_SIZE = 64
 local ARGUMENT_BYTES_MAX = 65536
 local GRPC_STATUS = { [400] = 3, [429] = 8, [431] = 8, [503] = 14 }
 
--- For each client address, a semaphore that is posted when this worker has ended its latest tickets.
--- The values are weak, since nginx drops a timer when too many are running.
-local ending = setmetatable({}, { __mode = "v" })
+local POLL_SECONDS = 0.001
+
+-- Tickets can end only after the response, so a client's next request, on any worker, could find its last
+-- one still counted. This holds each client's latest ticket from just before the response's last byte until
+-- it has ended. Kong and APISIX always declare a dictionary for short-lived locks.
+local ending = ngx.shared.sluicegate or ngx.shared.kong_locks or ngx.shared["lrucache-lock"]
+
+-- Each checked request's `headers` and open `tickets`. An internal redirect gives a request a new ngx.ctx, but
+-- nginx keeps the old one, and so the entry here, until the request ends.
+local states = setmetatable({}, { __mode = "v" })
+
+local function request_key()
+  return ngx.var.connection .. ":" .. ngx.var.connection_requests
+end
+
+-- The state that this request had before an internal redirect, if any.
+local function redirected_state()
+  return ngx.req.is_internal() and not ngx.is_subrequest and states[request_key()]
+end
+
+local function state_field(name)
+  local state = ngx.ctx.sluicegate or redirected_state()
+  return state and state[name]
+end
 
 local function option(options, name)
   return options[name] or sluicegate.DEFAULTS[name]
@@ -127,20 +146,74 @@ local function refuse(status, body)
   return status, ""
 end
 
---- Sets the response's quota headers, in place of any of the same names from the upstream.
-function sluicegate.header_filter()
-  local headers = ngx.ctx.sluicegate_headers or {}
+local function ending_key(ip)
+  return "sluicegate:" .. ip
+end
+
+local function mark_ending(tickets)
+  if ending then
+    -- The mark expires, since nginx drops a timer when too many are running.
+    ending:safe_set(ending_key(tickets.ip), tickets[1].ticket, option(tickets[1].options, "timeout_ms") / 1000)
+  end
+end
+
+local function await_ending(options, ip)
+  local key = ending_key(ip)
+  local ticket = ending and ending:get(key)
+  local deadline = ngx.now() + option(options, "timeout_ms") / 1000
+  while ticket and ending:get(key) == ticket and ngx.now() < deadline do
+    ngx.sleep(POLL_SECONDS)
+  end
+end
+
+local function set_quota_headers()
+  local headers = state_field("headers") or {}
   for position = 1, #headers, 2 do
     ngx.header[headers[position]] = headers[position + 1]
   end
 end
 
+--- Sets the response's quota headers, in place of any of the same names from the upstream.
+function sluicegate.header_filter()
+  set_quota_headers()
+  local tickets = state_field("tickets")
+  if not tickets then
+    return
+  end
+  tickets.length = tonumber(ngx.header["Content-Length"])
+  if tickets.length == 0 or ngx.status == 204 or ngx.status == 304 or ngx.req.get_method() == "HEAD" then
+    mark_ending(tickets)
+  end
+end
+
+--- Notices the last bytes of a response that has tickets. It changes nothing.
+function sluicegate.body_filter()
+  local tickets = state_field("tickets")
+  if not tickets then
+    return
+  end
+  -- A client that knows the length does not wait for the end of the stream.
+  tickets.length = tickets.length and tickets.length - #ngx.arg[1]
+  if ngx.arg[2] or tickets.length == 0 then
+    mark_ending(tickets)
+  end
+end
+
 --- Decides the current request, sets the response's quota headers and waits for the request's turn.
+-- After an internal redirect, a request that was decided goes ahead.
 -- @param options any of DEFAULTS, and `token`
 -- @param attributes names and values beyond those that sluicegate reads from the request, or nil
 -- @param ip the client's address; by default $remote_addr
 -- @return nothing if the request may go ahead, else the status and body to refuse it with
 function sluicegate.check(options, attributes, ip)
+  local state = ngx.ctx.sluicegate
+  if not state then
+    if redirected_state() then
+      return
+    end
+    state = {}
+    ngx.ctx.sluicegate, states[request_key()] = state, state
+  end
   local var = ngx.var
   ip = ip or var.remote_addr
   local command = {
@@ -157,11 +230,7 @@ function sluicegate.check(options, attributes, ip)
     end
   end
 
-  -- Tickets end after the response, so a client's next request could find its last one still counted.
-  local ended = ending[ip]
-  if ended then
-    ended:wait(option(options, "timeout_ms") / 1000)
-  end
+  await_ending(options, ip)
   local reply = call(options, command)
   if not reply then
     if option(options, "on_failure") == "allow" then
@@ -170,15 +239,14 @@ function sluicegate.check(options, attributes, ip)
     return refuse(503, '{"error":"the rate limiter is unavailable"}')
   end
   local status, wait_ms, ticket, body, headers = unpack(reply)
-  ngx.ctx.sluicegate_headers = headers
-  sluicegate.header_filter()
+  state.headers = headers
+  set_quota_headers()
   if status ~= 200 then
     return refuse(status, body)
   end
   if ticket then
-    local open = ngx.ctx.sluicegate_tickets or { ip = ip }
-    open[#open + 1] = { options = options, ticket = ticket, start = ngx.now() + wait_ms / 1000 }
-    ngx.ctx.sluicegate_tickets = open
+    state.tickets = state.tickets or { ip = ip }
+    table.insert(state.tickets, { options = options, ticket = ticket, start = ngx.now() + wait_ms / 1000 })
   end
   if wait_ms > 0 then
     ngx.sleep(wait_ms / 1000)
@@ -196,31 +264,30 @@ function sluicegate.access(options, attributes)
   end
 end
 
-local function end_tickets(_, tickets, outcome, finish, ended)
+local function end_tickets(_, tickets, outcome, finish)
   for _, open in ipairs(tickets) do
     local latency_ms = string.format("%.0f", math.max(finish - open.start, 0) * 1000)
     call(open.options, { "SG.DONE", open.ticket, outcome, latency_ms })
   end
-  if ending[tickets.ip] == ended then
-    ending[tickets.ip] = nil
+  local key = ending_key(tickets.ip)
+  if ending and ending:get(key) == tickets[1].ticket then
+    ending:delete(key)
   end
-  -- A negative count is the number of requests that wait.
-  ended:post(1 - ended:count())
 end
 
 --- Ends the current request's tickets. A status of 500 or above counts as an error.
 function sluicegate.log()
-  local tickets = ngx.ctx.sluicegate_tickets
-  if not tickets then
+  local tickets = state_field("tickets")
+  if not tickets or tickets.are_ending then
     return
   end
-  ngx.ctx.sluicegate_tickets = nil
-  local outcome, ended = ngx.status >= 500 and "ERROR" or "OK", semaphore.new()
+  tickets.are_ending = true
+  -- A client that gave up has had no last byte.
+  mark_ending(tickets)
+  local outcome = ngx.status >= 500 and "ERROR" or "OK"
   -- The log phase has no sockets.
-  local started, cause = ngx.timer.at(0, end_tickets, tickets, outcome, ngx.now(), ended)
-  if started then
-    ending[tickets.ip] = ended
-  else
+  local started, cause = ngx.timer.at(0, end_tickets, tickets, outcome, ngx.now())
+  if not started then
     ngx.log(ngx.ERR, "sluicegate: a ticket stays open until its hold ends: ", cause)
   end
 end

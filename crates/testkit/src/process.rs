@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, TcpStream};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::NamedTempFile;
 
 use crate::{wait_for, wait_until};
@@ -77,9 +77,11 @@ impl Process {
         self.signal(Signal::TERM);
     }
 
-    /// Sends SIGSTOP.
+    /// Sends SIGSTOP and waits, since on a busy machine its other threads run on for a while.
     pub fn freeze(&mut self) {
         self.signal(Signal::STOP);
+        let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let _ = waitid(WaitId::Pid(Pid::from_child(&self.child)), changes);
     }
 
     /// Sends SIGCONT.

@@ -36,6 +36,24 @@ fn nginx_keeps_its_own_403_and_lets_nothing_through_on_a_wrong_token() {
 }
 
 #[test]
+#[ignore = "needs nginx"]
+fn nginx_charges_once_across_an_internal_redirect() {
+    let server = sluicegate("rules: [{name: all, match: {path: /fail}, limit: 2/h}]").start();
+    let gateway = Gateway::nginx("nginx/auth-request.conf", asks(&server), |text| {
+        text.replace(
+            "location / {",
+            "location / { proxy_intercept_errors on; error_page 500 = /sorry;",
+        )
+    });
+    let first = gateway.request("GET /fail", &[]);
+    assert_eq!(
+        (first.status, first.header("ratelimit-policy")),
+        (200, Some(r#""all";q=2;w=3600"#))
+    );
+    assert_eq!(gateway.statuses(2, "GET /fail", &[]), [200, 429]);
+}
+
+#[test]
 #[ignore = "needs caddy"]
 fn caddy_limits_requests() {
     let mut server = sluicegate(HTTP_RULES).start();

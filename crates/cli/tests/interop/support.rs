@@ -144,7 +144,7 @@ impl App {
 pub struct Gateway {
     pub process: Process,
     pub app: App,
-    address: SocketAddr,
+    pub address: SocketAddr,
     _directory: TempDir,
 }
 

@@ -1,4 +1,5 @@
 local core = require("apisix.core")
+local runner = require("apisix.plugin")
 local sluicegate = require("sluicegate")
 
 local defaults = sluicegate.DEFAULTS
@@ -23,6 +24,7 @@ local plugin = {
     encrypt_fields = { "token" },
   },
   header_filter = sluicegate.header_filter,
+  body_filter = sluicegate.body_filter,
   log = sluicegate.log,
 }
 
@@ -36,7 +38,7 @@ function plugin.check_schema(conf)
   return core.schema.check(plugin.schema, conf)
 end
 
--- The plugin may be in several global rules and on a consumer too, and a retry runs `before_proxy` again.
+-- The plugin may be in several global rules and on a consumer too.
 local function check_once(conf, ctx)
   if ctx.sluicegate_checked then
     return
@@ -51,10 +53,11 @@ end
 
 -- Up to 3.16, APISIX finishes its global rules before it lists the route's plugins in `ctx.plugins`.
 local function route_has_yet_to_authenticate(ctx)
-  if ctx.conf_type ~= "global_rule" or ctx.plugins or ctx.consumer_name or not ctx.matched_route then
+  local route = ctx.matched_route and ctx.matched_route.value
+  if ctx.conf_type ~= "global_rule" or ctx.plugins or ctx.consumer_name or not route or route.script then
     return false
   end
-  for name in pairs(ctx.matched_route.value.plugins or {}) do
+  for name in pairs(route.plugins or {}) do
     local other = package.loaded["apisix.plugins." .. name]
     if other and other.type == "auth" then
       return true
@@ -67,9 +70,35 @@ function plugin.access(conf, ctx)
   if not route_has_yet_to_authenticate(ctx) then
     return check_once(conf, ctx)
   end
+  ctx.sluicegate_postponed = ctx.sluicegate_postponed or conf
 end
 
--- APISIX first calls this at the end of the access phase, where sockets still work.
-plugin.before_proxy = check_once
+-- Puts a global rule's settings before the route's plugins, which is where APISIX 3.17 runs them. The
+-- list is the request's own, and alternates plugins and their settings.
+local function join(plugins, conf)
+  for position = 1, #plugins, 2 do
+    if plugins[position].name == plugin.name then
+      return
+    end
+  end
+  table.insert(plugins, 1, conf)
+  table.insert(plugins, 1, plugin)
+end
+
+-- APISIX calls no global plugin between a route's authentication and its other plugins, which may answer.
+local run_plugin = runner.run_plugin
+
+function plugin.init()
+  function runner.run_plugin(phase, plugins, ctx)
+    if phase == "access" and ctx.sluicegate_postponed and plugins == ctx.plugins then
+      join(plugins, ctx.sluicegate_postponed)
+    end
+    return run_plugin(phase, plugins, ctx)
+  end
+end
+
+function plugin.destroy()
+  runner.run_plugin = run_plugin
+end
 
 return plugin

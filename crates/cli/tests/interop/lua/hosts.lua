@@ -60,6 +60,10 @@ function hosts.kong.header_filter()
   require("kong.plugins.sluicegate.handler"):header_filter({})
 end
 
+function hosts.kong.body_filter()
+  require("kong.plugins.sluicegate.handler"):body_filter({})
+end
+
 function hosts.kong.log()
   require("kong.plugins.sluicegate.handler"):log({})
 end
@@ -80,19 +84,27 @@ package.loaded["apisix.plugins.key-auth"] = {
   end,
 }
 
+-- It answers by itself, as APISIX's plugin of this name does, and runs before sluicegate on a route.
+package.loaded["apisix.plugins.mocking"] = {
+  access = function()
+    if ngx.var.uri == "/mock" then
+      return 202, "mocked"
+    end
+  end,
+}
+
 -- The built-in list, which APISIX keeps and hands out each time that it reads config.yaml.
-local defaults = { plugins = { "key-auth" } }
+local defaults = { plugins = { "key-auth", "mocking" } }
 package.loaded["apisix.cli.file"] = { read_yaml_conf = function() return defaults end }
 
--- Runs a phase of those `plugins` that APISIX has loaded.
-local function run(phase, conf_type, plugins, ctx)
-  ctx.conf_type = conf_type
-  for _, name in ipairs(require("apisix.cli.file").read_yaml_conf().plugins) do
-    local plugin, conf = require("apisix.plugins." .. name), plugins[name]
-    local replaced = conf_type == "global_rule" and plugin.run_policy == "prefer_route"
-      and ctx.matched_route.value.plugins[name]
-    if conf and plugin[phase] and not replaced then
-      local status, body = plugin[phase](conf, ctx)
+local runner = {}
+package.loaded["apisix.plugin"] = runner
+
+function runner.run_plugin(phase, plugins, ctx)
+  for position = 1, #plugins, 2 do
+    local handler = plugins[position][phase]
+    if handler then
+      local status, body = handler(plugins[position + 1], ctx)
       if status then
         return respond(status, body)
       end
@@ -100,46 +112,62 @@ local function run(phase, conf_type, plugins, ctx)
   end
 end
 
-local function run_everywhere(phase)
-  local ctx = ngx.ctx.api_ctx
-  for _, rule in ipairs(ctx.global_rules) do
-    run(phase, "global_rule", rule, ctx)
+-- Those plugins that APISIX has loaded and `settings` names, each followed by its settings.
+local function filter(settings, route_settings)
+  local plugins = {}
+  for _, name in ipairs(require("apisix.cli.file").read_yaml_conf().plugins) do
+    local plugin = require("apisix.plugins." .. name)
+    if settings[name] and not (plugin.run_policy == "prefer_route" and route_settings[name]) then
+      table.insert(plugins, plugin)
+      table.insert(plugins, settings[name])
+    end
   end
-  run(phase, "route", ctx.matched_route.value.plugins, ctx)
+  return plugins
 end
 
---- APISIX with key-auth on its one route.
+local function run_global_rules(phase, ctx)
+  ctx.conf_type = "global_rule"
+  for _, conf in ipairs(ctx.global_rules) do
+    runner.run_plugin(phase, filter({ sluicegate = conf }, ctx.matched_route.value.plugins), ctx)
+  end
+  ctx.conf_type = "route"
+end
+
+local function run_everywhere(phase)
+  local ctx = ngx.ctx.api_ctx
+  run_global_rules(phase, ctx)
+  runner.run_plugin(phase, ctx.plugins or {}, ctx)
+end
+
+--- APISIX with key-auth and mocking on its one route.
 -- @param place gives, for the test's options, the plugin's settings in each global rule and on the route
 function hosts.apisix_with(minor_version, place)
   require("sluicegate.apisix")
+  require("apisix.plugins.sluicegate").init()
   local function access(options)
     local global, on_route = place(options)
-    local plugins = { ["key-auth"] = {}, sluicegate = on_route }
+    local plugins = { ["key-auth"] = {}, mocking = {}, sluicegate = on_route }
     local ctx = {
-      global_rules = {},
+      global_rules = global,
       matched_route = { value = { plugins = plugins } },
       var = { route_id = "r-1", route_name = "checkout", service_id = "s-1" },
     }
     ngx.ctx.api_ctx = ctx
     assert(require("apisix.plugins.sluicegate").check_schema(on_route or global[1]))
-    for position, conf in ipairs(global) do
-      ctx.global_rules[position] = { sluicegate = conf }
-      if minor_version < 17 then
-        run("access", "global_rule", ctx.global_rules[position], ctx)
-      end
-    end
-    ctx.plugins = plugins
-    run("rewrite", "route", plugins, ctx)
     if minor_version < 17 then
-      run("access", "route", plugins, ctx)
-    else
-      run_everywhere("access")
+      run_global_rules("access", ctx)
     end
-    run_everywhere("before_proxy")
+    ctx.plugins = filter(plugins, {})
+    runner.run_plugin("rewrite", ctx.plugins, ctx)
+    if minor_version >= 17 then
+      run_global_rules("access", ctx)
+    end
+    runner.run_plugin("access", ctx.plugins, ctx)
   end
   return {
     access = access,
     header_filter = function() run_everywhere("header_filter") end,
+    body_filter = function() run_everywhere("body_filter") end,
     log = function() run_everywhere("log") end,
   }
 end

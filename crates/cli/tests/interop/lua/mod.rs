@@ -1,5 +1,7 @@
 //! The Lua client in nginx, alone and under the Kong and APISIX plugins.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::thread;
 
 use sluicegate_testkit::{Sluicegate, wait_until};
@@ -14,11 +16,20 @@ const PATIENT: &str = "timeout_ms = 10000";
 
 /// nginx calling `module` with these options.
 fn nginx(server: &Sluicegate, module: &str, options: &str) -> Gateway {
+    nginx_with(server, module, options, |text| text)
+}
+
+fn nginx_with(
+    server: &Sluicegate,
+    module: &str,
+    options: &str,
+    edit: impl FnOnce(String) -> String,
+) -> Gateway {
     Gateway::nginx("nginx/lua.conf", (7401, server.address("resp").port()), |text| {
         let folders = ["integrations/lua", "crates/cli/tests/interop/lua"];
         let path =
             folders.map(|folder| format!("{}/?.lua", repository(folder).display())).join(";");
-        let text = text.replace("/opt/sluicegate/lua/?.lua", &path).replace(PLAIN, module);
+        let text = edit(text).replace("/opt/sluicegate/lua/?.lua", &path).replace(PLAIN, module);
         format!(
             "large_client_header_buffers 16 16k; {}",
             text.replace(r#"on_failure = "allow""#, options)
@@ -143,6 +154,20 @@ fn connections_are_kept_alive_and_a_refused_token_is_logged_without_it() {
     assert!(log.contains("WRONGPASS") && !log.contains("guess"), "{log}");
 }
 
+#[test]
+#[ignore = "needs nginx with its Lua module"]
+fn an_internal_redirect_neither_charges_again_nor_loses_the_ticket() {
+    let rules = "rules:
+      - {name: all, match: {path: /fail}, limit: 3/h}
+      - {name: slots, algorithm: concurrency, limit: 1, hold: 1h}";
+    let server = sluicegate(rules).start();
+    let page = "proxy_intercept_errors on; error_page 500 /sorry;
+        header_filter_by_lua_block { collectgarbage() require('sluicegate').header_filter() } proxy_pass";
+    let gateway = nginx_with(&server, PLAIN, PATIENT, |text| text.replace("proxy_pass", page));
+    assert!(gateway.request("GET /fail", &[]).header("ratelimit").is_some());
+    assert_eq!(gateway.statuses(3, "GET /fail", &[]), [500, 500, 429]);
+}
+
 /// APISIX 3.`minor`, where `places` is the plugin's settings in the global rules and on the route.
 fn apisix(minor: u8, places: &str) -> String {
     format!(r#"require("hosts").apisix_with({minor}, function(it) return {places} end)"#)
@@ -162,6 +187,10 @@ fn apisix_charges_once_and_knows_the_consumer_wherever_the_plugin_is() {
             assert_eq!(statuses(4, "ann"), [200, 200, 200, 429], "3.{minor}, {places}");
             assert_eq!(statuses(1, "bob"), [200]);
             assert_eq!(statuses(1, "nobody"), [401], "the built-in plugins still run");
+            if !places.ends_with(", it") {
+                let mocked = gateway.statuses(4, "GET /mock", &[("X-Consumer", "cat")]);
+                assert_eq!(mocked, [202, 202, 202, 429], "3.{minor}, {places}");
+            }
         }
     }
 }
@@ -193,13 +222,29 @@ fn a_grpc_call_is_refused_in_its_own_terms() {
 #[test]
 #[ignore = "needs nginx with its Lua module"]
 fn one_caller_never_meets_its_own_finished_request() {
-    let server =
-        sluicegate("rules: [{name: slots, algorithm: concurrency, limit: 1, hold: 1h}]").start();
-    // Timers start late, as they do in a busy worker.
-    let late = r#"(function()
-        rawset(_G, "at", rawget(_G, "at") or ngx.timer.at)
-        ngx.timer.at = function(_, ...) return at(0.02, ...) end
-        return require("sluicegate")
-    end)()"#;
-    assert_eq!(nginx(&server, late, PATIENT).statuses(10, "GET /", &[]), [200; 10]);
+    let rules = "rules: [{name: slots, algorithm: concurrency, limit: 1, hold: 1h}]";
+    // The log phase comes well after the last byte, as in a worker that has lost its core.
+    let content = r#"content_by_lua_block {
+        if ngx.var.uri == "/empty" then ngx.status = 204 ngx.send_headers() else
+            ngx.header["Content-Length"] = ngx.var.uri == "/sized" and 4 or nil
+            ngx.print("app\n")
+        end
+        if ngx.var.uri == "/chunked" then ngx.eof() else ngx.flush() end
+        ngx.sleep(0.02)
+    } #"#;
+    for module in [PLAIN, KONG, APISIX] {
+        let server = sluicegate(rules).start();
+        let gateway =
+            nginx_with(&server, module, PATIENT, |text| text.replace("proxy_pass", content));
+        for (path, last_line) in
+            [("/sized", "app"), ("/chunked", "0"), ("/empty", ""), ("/sized", "app")]
+        {
+            let mut stream = TcpStream::connect(gateway.address).unwrap();
+            write!(stream, "GET {path} HTTP/1.1\r\nHost: shop\r\n\r\n").unwrap();
+            let mut lines = BufReader::new(stream).lines().map(Result::unwrap);
+            let status = lines.next().unwrap();
+            assert!(status.starts_with("HTTP/1.1 20"), "{module}, {path}: {status}");
+            assert!(lines.any(|line| line == last_line));
+        }
+    }
 }

@@ -19,6 +19,7 @@ function Handler.access(_, conf)
 end
 
 Handler.header_filter = sluicegate.header_filter
+Handler.body_filter = sluicegate.body_filter
 Handler.log = sluicegate.log
 
 return Handler
