@@ -30,6 +30,8 @@ pub(super) struct JsonLines {
     known: HashMap<String, Field>,
     /// Whether the current line has had the gateway's mark of a request.
     is_marked: bool,
+    /// Whether it has named a logger other than that of requests.
+    is_other_message: bool,
 }
 
 #[derive(Clone)]
@@ -38,6 +40,8 @@ struct Field {
     holds_wanted: bool,
     is_request_mark: bool,
     is_request_line: bool,
+    /// If it names the logger, how the name of the requests' logger starts.
+    request_logger: Option<&'static str>,
 }
 
 /// The gateway whose fields some line at the start of a log has.
@@ -54,14 +58,25 @@ pub(super) fn gateway(head: &[u8], format: &LogFormat) -> Option<&'static JsonFo
 
 impl JsonLines {
     pub fn new(gateway: Option<&'static JsonFormat>, schema: &Schema) -> Self {
-        let schema = schema.with_aliases(gateway.map_or(&[], |gateway| gateway.aliases));
+        let schema = gateway.map_or_else(
+            || schema.clone(),
+            |it| schema.with_aliases(it.aliases).ignoring_own_names(it.false_friends),
+        );
         let request = RequestLine::new(&schema);
-        Self { gateway, schema, request, known: HashMap::default(), is_marked: false }
+        Self {
+            gateway,
+            schema,
+            request,
+            known: HashMap::default(),
+            is_marked: false,
+            is_other_message: false,
+        }
     }
 
     pub fn parse(&mut self, line: &[u8], row: &mut Row) -> Result<(), Fault> {
         let text = str::from_utf8(line).map_err(|_| Cause::NotUtf8)?;
         self.is_marked = self.gateway.is_none_or(|gateway| gateway.request_mark.is_none());
+        self.is_other_message = false;
         Object { log: self, row, path: "" }.read(text).map_err(|error| {
             let detail = if error.is_eof() {
                 "cut short".into()
@@ -70,7 +85,11 @@ impl JsonLines {
             };
             Fault::Skip(Cause::NotJson, Some(detail))
         })?;
-        if self.is_marked { Ok(()) } else { Err(Cause::NotRequest.into()) }
+        if self.is_marked && !self.is_other_message {
+            Ok(())
+        } else {
+            Err(Cause::NotRequest.into())
+        }
     }
 
     fn field(&mut self, name: &str) -> Field {
@@ -82,6 +101,10 @@ impl JsonLines {
             holds_wanted: self.schema.reaches_into(name.as_bytes()),
             is_request_mark: self.gateway.is_some_and(|it| it.request_mark == Some(name)),
             is_request_line: self.gateway.is_some_and(|it| it.request_line == Some(name)),
+            request_logger: self
+                .gateway
+                .and_then(|it| it.logger)
+                .and_then(|(field, start)| (field == name).then_some(start)),
         };
         if self.known.len() < KNOWN_FIELDS_MAX && name.len() < 256 {
             self.known.insert(name.to_owned(), field.clone());
@@ -131,6 +154,9 @@ impl Object<'_> {
 
     fn set(&mut self, field: &Field, text: &[u8]) {
         self.row.set(&field.targets, text);
+        if let Some(start) = field.request_logger {
+            self.log.is_other_message = !text.starts_with(start.as_bytes());
+        }
         if field.is_request_line {
             self.log.request.set(self.row, text);
         }
@@ -149,7 +175,8 @@ impl<'de> Visitor<'de> for Object<'_> {
             let name = if self.path.is_empty() { key } else { [self.path, &key].concat().into() };
             let field = self.log.field(&name);
             self.log.is_marked |= field.is_request_mark;
-            if field.targets.is_empty() && !field.holds_wanted && !field.is_request_line {
+            let is_read = field.is_request_line || field.request_logger.is_some();
+            if field.targets.is_empty() && !field.holds_wanted && !is_read {
                 map.next_value::<IgnoredAny>()?;
             } else {
                 self.keep(&name, &field, map.next_value::<&RawValue>()?.get())

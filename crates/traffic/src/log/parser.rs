@@ -118,7 +118,10 @@ impl Parser {
             Format::W3c(_) if trimmed.starts_with(b"#Fields:") => {
                 return Err(Cause::UnknownFormat.into());
             }
-            Format::W3c(_) if trimmed.starts_with(b"#") => return Ok(Item::Nothing),
+            Format::W3c(log) if trimmed.starts_with(b"#") => {
+                log.note(trimmed);
+                return Ok(Item::Nothing);
+            }
             Format::Access(log) | Format::W3c(log) => log.parse(trimmed, &mut self.times, row)?,
             Format::Json(log) => {
                 log.parse(trimmed, row)?;

@@ -42,7 +42,7 @@ pub(super) struct Schema {
     pub latencies: Range<usize>,
     /// Fields that fill a slot of another name, best first.
     aliases: Vec<(String, Target)>,
-    /// The slots that `--field` names, which nothing else fills.
+    /// The slots that only their aliases fill, such as those that `--field` names.
     mapped: Vec<usize>,
 }
 
@@ -137,6 +137,18 @@ impl Schema {
             }
         }
         schema
+    }
+
+    /// Leaves these attributes to their aliases, whatever a field of their own name holds.
+    pub fn ignoring_own_names(mut self, attributes: &[&str]) -> Self {
+        let is_one =
+            |name: &str| attributes.iter().any(|it| same_name(it.as_bytes(), name.as_bytes()));
+        self.mapped.extend((0..self.attributes).filter(|&slot| is_one(&self.names[slot])));
+        self
+    }
+
+    pub fn is_usual_latency(&self, slot: usize) -> bool {
+        self.latencies.contains(&slot) && LATENCY_NAMES.contains(&self.names[slot].as_str())
     }
 
     fn add_alias(&mut self, attribute: &str, field: &str) {

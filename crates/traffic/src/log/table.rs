@@ -38,7 +38,11 @@ impl Table {
             .filter(|&separator| split(separator).any(|name| schema.is_time(name)));
         let separator = with_time.max_by_key(|&separator| split(separator).count())?;
         // Where the comma is the decimal mark, spreadsheets separate cells with something else.
-        let marks = if separator == b',' { Marks::DecimalPoint } else { Marks::Unknown };
+        let marks = match separator {
+            b',' => Marks::DecimalPoint,
+            b';' => Marks::LikelyDecimalComma,
+            _ => Marks::Unknown,
+        };
         let mut cells = Cells::new(separator);
         cells.feed(line).then_some(())?;
         let names = || (0..cells.count).map(|column| cells.get(column));

@@ -19,15 +19,18 @@ pub(super) enum Marks {
     DecimalPoint,
     /// It depends on the country where the table was saved.
     Unknown,
+    /// The same, but that is likely to be one where a point separates thousands.
+    LikelyDecimalComma,
 }
 
 impl Marks {
     /// Reads a number, but does not guess at one like `1,500` whose mark is among the `doubtful`.
     fn number(self, text: &[u8], doubtful: &[u8]) -> Result<Option<Decimal>, Fault> {
         match thousands_mark(text) {
-            Some(mark) if self == Self::Unknown && doubtful.contains(&mark) => {
+            Some(mark) if self != Self::DecimalPoint && doubtful.contains(&mark) => {
                 Err(Fault::Ambiguous(format!(
-                    "{} may be thousands or have a fraction; save the numbers without separators",
+                    "{} may be thousands or have a fraction; save the numbers without separators, \
+                     or the table with commas between its cells",
                     quoted(text)
                 )))
             }
@@ -108,7 +111,6 @@ pub(super) fn latency(
     let text = text.rsplit(|&byte| byte == b' ').next().filter(|_| is_list(text)).unwrap_or(text);
     let (number, suffix) =
         text.split_at(text.iter().rposition(u8::is_ascii_digit).map_or(0, |last| last + 1));
-    let Some(number) = marks.number(number.trim_ascii(), b",")? else { return Ok(None) };
     let name = schema.names[slot].as_str();
     let by_name = || match name {
         "request_time" | "rt" | "upstream_response_time" | "urt" => Some(TimeUnit::Seconds),
@@ -119,10 +121,15 @@ pub(super) fn latency(
     } else {
         TimeUnit::named(suffix.trim_ascii())
     };
+    // Servers write seconds as `1.500`, and nobody waits for thousands of them.
+    let may_be_thousands = marks == Marks::LikelyDecimalComma && unit != Some(TimeUnit::Seconds);
+    let doubtful: &[u8] = if may_be_thousands { b".," } else { b"," };
+    let Some(number) = marks.number(number.trim_ascii(), doubtful)? else { return Ok(None) };
     let Some(unit) = unit else {
         let (name, text) = (quoted(name.as_bytes()), quoted(text));
         return Err(Fault::Ambiguous(format!(
-            "the unit of {name} ({text}) is unclear; pass --latency-unit s, ms, us or ns"
+            "the unit of {name} ({text}) is unclear; pass --latency-unit s, ms, us or ns, or \
+             --log-format if it is no latency"
         )));
     };
     Ok(number.scaled(unit.exponent()).map(|(micros, _)| Micros(micros)))

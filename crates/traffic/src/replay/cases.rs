@@ -73,7 +73,7 @@ struct WrittenRequest {
     at: Option<String>,
     #[serde(default)]
     attributes: BTreeMap<String, String>,
-    cost: Option<u64>,
+    cost: Option<String>,
     repeat: Option<u32>,
     outcome: Option<WrittenOutcome>,
     latency: Option<String>,
@@ -99,8 +99,9 @@ pub struct CaseReport {
 impl Cases {
     /// Reads cases from YAML or JSON.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let file: WrittenFile = serde_saphyr::from_str(text.trim_start_matches('\u{feff}'))
+        let file: Option<WrittenFile> = serde_saphyr::from_str(text.trim_start_matches('\u{feff}'))
             .map_err(|cause| Error::Unusable(cause.without_snippet().to_string()))?;
+        let file = file.ok_or_else(|| Error::Unusable("the file has no cases".into()))?;
         let requests = file.cases.iter().flat_map(|case| &case.requests);
         match requests.map(|request| u64::from(request.repeat.unwrap_or(1))).sum() {
             0 => Err(Error::Unusable("the cases have no request".into())),
@@ -163,10 +164,11 @@ impl WrittenRequest {
         if before.is_some_and(|before| time < before) {
             return Err("`at` is earlier than the request before it".into());
         }
-        let (cost, repeat) = (self.cost.unwrap_or(1), self.repeat.unwrap_or(1));
-        if cost > TOKENS_MAX || repeat == 0 {
-            return Err("`cost` is at most 2^53, and `repeat` at least 1".into());
-        }
+        let cost = self.cost.map_or(Some(1), |text| text.parse().ok());
+        let cost = cost.filter(|&cost| cost <= TOKENS_MAX);
+        let (Some(cost), repeat @ 1..) = (cost, self.repeat.unwrap_or(1)) else {
+            return Err("`cost` is a whole number up to 2^53, and `repeat` at least 1".into());
+        };
         let latency = self.latency.as_deref().map(duration).transpose()?;
         let failed = self.outcome == Some(WrittenOutcome::Error);
         let event = Event { time, cost, count: None, failed, latency };
@@ -260,7 +262,7 @@ cases:
   - name: two a minute
     requests:
       - { at: 0s, attributes: { user: 007 }, repeat: 2, expect: allowed }
-      - { attributes: { user: 7 }, cost: 2, expect: { remaining: 0 } }
+      - { attributes: { user: 7 }, cost: '2', expect: { remaining: 0 } }
       - { at: 29s, attributes: { user: 007 }, expect: { rule: user, retry_after_ms: 1000 } }
       - { at: 30s, attributes: { user: 007 }, expect: allowed }
   - name: three
@@ -303,6 +305,7 @@ cases:
         for (requests, expected) in [
             ("", "no request"),
             ("{cost: 1}", "expect"),
+            ("{cost: 1.5, expect: allowed}", "`cost` is a whole number"),
             ("{expect: {}}", "case `a`, request 1: `expect` is"),
             ("{expect: {alowed: true}}", "`expect` is"),
             ("{expect: allowed, user: ann}", "user"),
@@ -315,5 +318,6 @@ cases:
             let refusal = Cases::parse(&text).err().expect(requests).to_string();
             assert!(refusal.contains(expected), "{refusal}");
         }
+        assert_eq!(Cases::parse("").err().unwrap().to_string(), "the file has no cases");
     }
 }

@@ -16,7 +16,7 @@ pub(super) enum Kind {
     Number,
     /// A number for which `-` means 0.
     Size,
-    /// W3C's `time-taken`: seconds if it has a fraction, and otherwise IIS's milliseconds.
+    /// W3C's `time-taken`: seconds if it has a fraction or is Tomcat's, and otherwise IIS's milliseconds.
     TimeTaken,
     /// Values joined by `, `, or by ` : ` across redirects.
     List,
@@ -62,7 +62,7 @@ pub(super) enum End {
     List,
     /// At the last colon of the word, since an IPv6 address has others.
     Port,
-    /// At a blank, or after the closing quote if it starts with one.
+    /// At a blank, or after the closing quote if it starts with one, as in W3C's format.
     Cell,
     /// Where the text that follows it in the template next appears.
     Text,
@@ -79,7 +79,7 @@ impl End {
             ([] | [b' ', ..], Kind::Client | Kind::List) => Self::List,
             ([], Kind::Text) => Self::Line,
             ([b' ', _, ..], Kind::Text) => Self::Text,
-            ([] | [b' ', ..], _) => Self::Blank(variable.spaces),
+            ([] | [b' ', ..], _) | ([b'\t', ..], Kind::Word) => Self::Blank(variable.spaces),
             _ => Self::Text,
         }
     }
@@ -108,7 +108,7 @@ impl End {
                 let word = word_length(text);
                 memrchr(b':', &text[..word]).unwrap_or(word)
             }
-            Self::Cell => cell_length(text),
+            Self::Cell => w3c_cell_length(text),
             Self::Text => {
                 let is_end = |&at: &usize| text[at] == after[0] && starts_with(&text[at..], after);
                 (0..text.len()).find(is_end).unwrap_or(text.len())
@@ -129,9 +129,10 @@ pub(super) fn word_length(text: &[u8]) -> usize {
     text.iter().position(|byte| matches!(byte, b' ' | b'\t')).unwrap_or(text.len())
 }
 
-/// The end of the word after the blank at `blank`.
+/// The end of the word after the blanks at `blank`. A day of the month may be padded with one.
 fn next_word(text: &[u8], blank: usize) -> usize {
-    text.get(blank + 1..).map_or(text.len(), |rest| blank + 1 + word_length(rest))
+    let rest = text[blank..].trim_ascii_start();
+    text.len() - rest.len() + word_length(rest)
 }
 
 /// Some servers escape no quotes, so one closes a field only before `next`, a blank or the line's end.
@@ -155,6 +156,15 @@ pub(super) fn cell_length(text: &[u8]) -> usize {
         [b'"', body @ ..] => text.len().min(quoted_length(body, b' ') + 2),
         _ => word_length(text),
     }
+}
+
+/// As [`cell_length`], where a quote inside a string is doubled and a backslash is only text.
+fn w3c_cell_length(text: &[u8]) -> usize {
+    let mut end = 0;
+    while text.get(end) == Some(&b'"') {
+        end = memchr(b'"', &text[end + 1..]).map_or(text.len(), |at| end + at + 2);
+    }
+    end + word_length(&text[end..])
 }
 
 /// A cell's value. The last of a line may have lost its closing quote.

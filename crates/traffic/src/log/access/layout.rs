@@ -114,6 +114,11 @@ impl Layout {
         (schema.targets(b"request_time"), schema.targets(b"latency_ms"))
     }
 
+    /// Reads a `time-taken` without a fraction as seconds too.
+    pub fn take_whole_seconds(&mut self) {
+        self.time_taken.1 = self.time_taken.0.clone();
+    }
+
     /// Fills the row from as much of the line as fits.
     #[inline]
     pub fn scan<'a>(&self, line: &'a [u8], extent: Extent, row: &mut Row) -> Scan<'a> {
@@ -234,7 +239,11 @@ fn steps(format: &TextFormat, template: &Template, schema: &Schema) -> Vec<Step>
                 end => end,
             },
             after: variable.after.as_bytes().into(),
-            targets: names.flat_map(|name| schema.targets(name.as_bytes())).collect(),
+            targets: names
+                .flat_map(|name| schema.targets(name.as_bytes()))
+                // Each value of a `time-taken` goes to the latency of its own unit.
+                .filter(|target| kind != Kind::TimeTaken || !schema.is_usual_latency(target.slot))
+                .collect(),
             is_time: false,
         });
     }

@@ -46,6 +46,13 @@ impl AccessLog {
         }))
     }
 
+    /// Takes note of a W3C directive that follows `#Fields`.
+    pub fn note(&mut self, directive: &[u8]) {
+        if directive.starts_with(b"#Software: Apache Tomcat") {
+            self.layouts.iter_mut().for_each(Layout::take_whole_seconds);
+        }
+    }
+
     /// Fills the row, and returns the line's time.
     #[inline]
     pub fn parse(

@@ -23,6 +23,10 @@ pub(in crate::log) struct JsonFormat {
     pub signature: &'static [&'static str],
     /// A field of every request, where the server writes other messages to the same log.
     pub request_mark: Option<&'static str>,
+    /// A field that names the logger, and how its value starts on a request's line.
+    pub logger: Option<(&'static str, &'static str)>,
+    /// Attributes that the field of the same name does not give.
+    pub false_friends: &'static [&'static str],
     /// The field that holds `GET /path HTTP/1.1`.
     pub request_line: Option<&'static str>,
     pub aliases: Aliases,
@@ -100,6 +104,15 @@ pub(in crate::log) const TEXT_FORMATS: &[TextFormat] = &[
             r#" $upstream_addr $upstream_status $upstream_response_time "$upstream_url""#,
         ],
     ),
+    fixed(
+        &["haproxy"],
+        &[
+            CLIENT,
+            REQUEST,
+            r#" "" "" $remote_port $millisecond "$frontend" "$backend" "$server" "#,
+            "$receive_ms $queue_ms $connect_ms $response_ms $duration_ms $state_and_captures",
+        ],
+    ),
     extended(&["main", "nginx"], &[CLIENT, REQUEST, BROWSER, r#" "$http_x_forwarded_for""#]),
     extended(&["combined", "nginx", "apache", "tomcat", "kong"], &[CLIENT, REQUEST, BROWSER]),
     extended(&["common", "apache", "tomcat"], &[CLIENT, REQUEST]),
@@ -139,20 +152,34 @@ pub(in crate::log) const TEXT_FORMATS: &[TextFormat] = &[
 pub(in crate::log) const GIVEN: TextFormat = fixed(&["the given format"], &[]);
 
 /// The W3C extended format, whose template is the log's own `#Fields` line.
-pub(in crate::log) const W3C: TextFormat = TextFormat {
-    aliases: &[
-        ("ip", &["c-ip"]),
-        ("forwarded_for", &["cs(X-Forwarded-For)", "x-forwarded-for"]),
-        ("user", &["cs-username"]),
-        ("host", &["x-host-header", "cs-host", "cs(Host)"]),
-        ("method", &["cs-method"]),
-        ("path", &["cs-uri-stem", "cs-uri"]),
-        ("status", &["sc-status"]),
-        ("bytes", &["sc-bytes"]),
-        ("referer", &["cs(Referer)"]),
-        ("agent", &["cs(User-Agent)"]),
-    ],
-    ..fixed(&["w3c"], &[])
+pub(in crate::log) const W3C: TextFormat =
+    TextFormat { aliases: W3C_FIELDS, ..unescaped(&["w3c"], &[]) };
+
+const W3C_FIELDS: Aliases = &[
+    ("ip", &["c-ip"]),
+    ("forwarded_for", &["cs(X-Forwarded-For)", "x-forwarded-for"]),
+    ("user", &["cs-username"]),
+    ("host", &["x-host-header", "cs-host", "cs(Host)"]),
+    ("method", &["cs-method"]),
+    ("path", &["cs-uri-stem", "cs-uri"]),
+    ("status", &["sc-status"]),
+    ("bytes", &["sc-bytes"]),
+    ("referer", &["cs(Referer)"]),
+    ("agent", &["cs(User-Agent)"]),
+    ("request_time", &["time-taken-fracsec", "time-taken"]),
+    ("latency_ms", &["time-taken-ms"]),
+    ("latency_us", &["time-taken-us"]),
+    ("latency_ns", &["time-taken-ns"]),
+];
+
+const JSON: JsonFormat = JsonFormat {
+    names: &[],
+    signature: &[],
+    request_mark: None,
+    logger: None,
+    false_friends: &[],
+    request_line: None,
+    aliases: &[],
 };
 
 pub(in crate::log) const JSON_FORMATS: &[JsonFormat] = &[
@@ -160,7 +187,8 @@ pub(in crate::log) const JSON_FORMATS: &[JsonFormat] = &[
         names: &["caddy"],
         signature: &["ts", "request.uri", "duration"],
         request_mark: Some("request"),
-        request_line: None,
+        // A failed request has a second line, from `http.log.error`.
+        logger: Some(("logger", "http.log.access")),
         aliases: &[
             ("ip", &["request.client_ip", "request.remote_ip", "request.remote_addr"]),
             ("forwarded_for", &["request.headers.X-Forwarded-For"]),
@@ -173,26 +201,26 @@ pub(in crate::log) const JSON_FORMATS: &[JsonFormat] = &[
             ("agent", &["request.headers.User-Agent"]),
             ("request_time", &["duration"]),
         ],
+        ..JSON
     },
     JsonFormat {
         names: &["kong"],
         signature: &["started_at", "latencies.request"],
         request_mark: Some("latencies"),
-        request_line: None,
         aliases: LOGGER_PLUGIN,
+        ..JSON
     },
     JsonFormat {
         names: &["apisix"],
         signature: &["start_time", "request.uri", "response.status"],
         request_mark: Some("request"),
-        request_line: None,
         aliases: LOGGER_PLUGIN,
+        ..JSON
     },
     JsonFormat {
         names: &["traefik"],
         signature: &["RequestPath", "DownstreamStatus"],
         request_mark: Some("DownstreamStatus"),
-        request_line: None,
         aliases: &[
             ("time", &["StartUTC", "StartLocal", "time"]),
             ("ip", &["ClientHost", "ClientAddr"]),
@@ -207,12 +235,12 @@ pub(in crate::log) const JSON_FORMATS: &[JsonFormat] = &[
             ("agent", &["request_User-Agent"]),
             ("latency_ns", &["Duration"]),
         ],
+        ..JSON
     },
     JsonFormat {
         names: &["envoy", "istio"],
         signature: &["response_code", "response_flags"],
         request_mark: Some("response_code"),
-        request_line: None,
         aliases: &[
             ("time", &["start_time"]),
             ("ip", &["downstream_remote_address", "x_forwarded_for"]),
@@ -224,28 +252,43 @@ pub(in crate::log) const JSON_FORMATS: &[JsonFormat] = &[
             ("agent", &["user_agent"]),
             ("latency_ms", &["duration"]),
         ],
+        ..JSON
     },
     JsonFormat {
         names: &["tomcat"],
         signature: &["logicalUserName", "statusCode"],
-        request_mark: None,
+        false_friends: &["host"],
         request_line: Some("request"),
         aliases: &[
-            ("ip", &["remoteAddr", "host"]),
+            ("ip", &["remoteAddr", "remoteAddr-remote", "host"]),
+            ("forwarded_for", &["requestHeaders.X-Forwarded-For"]),
+            ("user", &["user"]),
+            ("host", &["requestHeaders.Host", "localServerName"]),
             ("path", &["request_target"]),
             ("method", &["request_method"]),
             ("status", &["statusCode"]),
-            ("bytes", &["size"]),
+            ("bytes", &["size", "byteSentNC"]),
             ("referer", &["requestHeaders.Referer"]),
             ("agent", &["requestHeaders.User-Agent"]),
+            ("latency_ms", &["elapsedTimeS-ms"]),
+            ("latency_us", &["elapsedTime", "elapsedTimeS-us"]),
+            ("latency_ns", &["elapsedTimeS-ns"]),
+            ("request_time", &["elapsedTimeS-fracsec", "elapsedTimeS", "elapsedTimeS-s"]),
         ],
+        ..JSON
+    },
+    JsonFormat {
+        names: &["cloudfront"],
+        signature: &["c-ip", "x-edge-location"],
+        aliases: W3C_FIELDS,
+        ..JSON
     },
     JsonFormat {
         names: &["nginx", "ingress-nginx", "apisix"],
         signature: &["remote_addr"],
-        request_mark: None,
         request_line: Some("request"),
         aliases: VARIABLES,
+        ..JSON
     },
 ];
 
@@ -255,6 +298,10 @@ const LOGGER_PLUGIN: Aliases = &[
     ("ip", &["client_ip"]),
     ("forwarded_for", &["request.headers.x-forwarded-for"]),
     ("user", &["consumer.username"]),
+    // As sluicegate's plugins name them. APISIX logs no name of a route or a service.
+    ("consumer", &["consumer.username", "consumer.id"]),
+    ("route", &["route.name", "route.id"]),
+    ("service", &["service.name", "service.id"]),
     ("host", &["request.headers.host"]),
     ("method", &["request.method"]),
     ("path", &["request.uri"]),

@@ -85,6 +85,11 @@ fn each_default_format_is_recognised_and_gives_the_same_request() {
             format!(r#"::ffff:{haproxy} {{a b|c}} {{}} "POST https://shop.example/pay HTTP/2.0""#),
             "shop.example 2000",
         ),
+        (
+            "haproxy",
+            format!(r#"<134>Jan 29 00:00:01 lb1 haproxy[70]: {START} "POST /pay HTTP/1.1" 503 5 "" "" 50000 100 "web" "pay" "p1" 0 0 1 1 2 ---- 1 1 0 0 0 0 0 "" "" "#),
+            "∅ 2000",
+        ),
         ("alb", format!(r#"h2 {balancer} arn "Root=1-2" "shop.example" 0"#), "shop.example 2000"),
         ("elb", balancer.into(), "shop.example 2000"),
         (
@@ -96,6 +101,26 @@ fn each_default_format_is_recognised_and_gives_the_same_request() {
             "w3c",
             "#Fields: date time c-ip cs-method cs(Host) cs-uri-stem sc-status x-host-header time-taken\n2025-01-29\t00:00:01\t192.0.2.1\tPOST\tcdn.example\t/pay\t503\tshop.example\t0.002".into(),
             "shop.example 2000",
+        ),
+        (
+            "w3c",
+            "#Fields: date time c-ip cs(User-Agent) cs-method cs-uri sc-status time-taken cs(Host)\n#Version: 2.0\n#Software: Apache Tomcat/11.0.29\n2025-01-29 00:00:01 192.0.2.1 \"a \"\"b\"\" c\\\" POST /pay?n=1 503 2 \"shop.example\"".into(),
+            "shop.example 2000000",
+        ),
+        (
+            "w3c",
+            "#Fields: date time c-ip cs-method cs-uri sc-status time-taken-us\n2025-01-29 00:00:01 192.0.2.1 POST /pay 503 2000".into(),
+            "∅ 2000",
+        ),
+        (
+            "cloudfront",
+            r#"{"date":"2025-01-29","time":"00:00:01","x-edge-location":"SIN2","c-ip":"192.0.2.1","cs-method":"POST","cs(Host)":"cdn.example","cs-uri-stem":"/pay","sc-status":"503","x-host-header":"shop.example","time-taken":"0.002"}"#.into(),
+            "shop.example 2000",
+        ),
+        (
+            "tomcat",
+            r#"{"host":"192.0.2.1","logicalUserName":"-","time":"[29/Jan/2025:00:00:01 +0000]","request":"POST /pay HTTP/1.1","statusCode":"503","elapsedTime":"2000"}"#.into(),
+            "∅ 2000",
         ),
         (
             "caddy",
@@ -130,9 +155,48 @@ fn each_default_format_is_recognised_and_gives_the_same_request() {
 }
 
 #[test]
-fn tomcats_json_has_its_time_in_brackets() {
+fn tomcats_json_has_no_user_where_it_writes_a_dash() {
     let log = r#"{"host":"192.0.2.1","logicalUserName":"-","user":"-","time":"[29/Jan/2025:00:00:01 +0000]","request":"GET /pay HTTP/1.1","statusCode":"200","size":"5"}"#;
-    assert_eq!(read(log, &["ip", "path", "status"]).requests, ["1 #1 x1 192.0.2.1 /pay 200"]);
+    assert_eq!(read(log, &["ip", "user"]).requests, ["1 #1 x1 192.0.2.1 ∅"]);
+}
+
+#[test]
+fn a_backslash_in_a_w3c_log_is_text() {
+    let log = "#Fields: date time cs-username\n2025-01-29 00:00:01 SHOP\\tom";
+    assert_eq!(read(log, &["user"]).requests, [r"1 #2 x1 SHOP\tom"]);
+}
+
+#[test]
+fn kongs_json_gives_the_attributes_of_the_plugin() {
+    let log = r#"{"started_at":1738108801000,"latencies":{"request":2},"consumer":{"username":"ann","id":"c1"},"route":{"id":"r1","name":"pay"},"service":{"id":"s1"}}"#;
+    assert_eq!(read(log, &["consumer", "route", "service"]).requests, ["1 #1 x1 ann pay s1"]);
+}
+
+#[test]
+fn apaches_and_tomcats_directives_are_read_as_those_servers_write_them() {
+    for (format, line) in [
+        ("%a %{sec}t.%{msec_frac}t", "192.0.2.1 1738108801.250"),
+        ("%a %{%d/%b/%Y %T}t.%{msec_frac}t %{%z}t", "192.0.2.1 29/Jan/2025 08:00:01.250 +0800"),
+        (r"%{%F}t\t%{%T}t.%{usec_frac}t\t%a", "2025-01-29\t00:00:01.250000\t192.0.2.1"),
+        ("%{begin:msec}t %{end:msec}t %h", "1738108801250 1738108809000 192.0.2.1"),
+        (
+            "%{%F %T}t.%{msec_frac}t %{end:%F %T}t %h",
+            "2025-01-29 00:00:01.250 2025-01-29 00:00:09 192.0.2.1",
+        ),
+        ("%{msec}t %{Sum}^ti %{Sum}^to %^FB %h", "1738108801250 - - 40 192.0.2.1"),
+        ("%{peer}a %{remote}a:%{remote}p %{msec}t", "10.0.0.1 192.0.2.1:50000 1738108801250"),
+        ("%{yyyy-MM-dd HH:mm:ss.SSS}t %a", "2025-01-29 00:00:01.250 192.0.2.1"),
+    ] {
+        let read = read_with(line, &["ip"], &given(format)).map(|read| read.requests);
+        assert_eq!(read, Ok(vec!["1.25 #1 x1 192.0.2.1".into()]), "{format}");
+    }
+    for (format, line) in [
+        ("%{%c}t %a", "Sat Feb  1 00:00:00 2025 192.0.2.1"),
+        ("%{%b %e %Y %r}t %a", "Feb  1 2025 12:00:00 AM 192.0.2.1"),
+    ] {
+        let read = read_with(line, &["ip"], &given(format)).map(|read| read.requests);
+        assert_eq!(read, Ok(vec!["259200 #1 x1 192.0.2.1".into()]), "{format}");
+    }
 }
 
 #[test]
@@ -174,6 +238,18 @@ fn a_format_that_cannot_be_used_or_does_not_fit_is_named() {
 }
 
 #[test]
+fn a_latency_that_may_be_thousands_is_not_guessed_at() {
+    let latency = |log: &str| {
+        let (_, requests) = outcomes(log, &ReadOptions::default())?;
+        Ok::<_, String>(requests[0].rsplit(' ').next().unwrap().to_owned())
+    };
+    assert_eq!(latency("time;request_time\n1738108801;1.500"), Ok("1500000".into()));
+    assert_eq!(latency("time\tlatency_ms\n1738108801\t1.500"), Ok("1500".into()));
+    let refusal = latency("time;latency_ms\n1738108801;1.500").unwrap_err();
+    assert!(refusal.contains("`1.500` may be thousands"), "{refusal}");
+}
+
+#[test]
 fn joined_logs_are_each_read_by_their_own_format() {
     let ingress = combined(" 450 0.002 [shop-80] [] 10.0.0.2:80 5 0.001 503 0a");
     let log = [&ingress[..70], &combined(""), &ingress, "I0129 00:00:01 reloading"].join("\n");
@@ -185,9 +261,13 @@ fn joined_logs_are_each_read_by_their_own_format() {
 #[test]
 fn a_gateways_other_messages_are_not_requests() {
     let log = r#"{"ts":1738108800,"msg":"serving"}
-{"ts":1738108801,"request":{"uri":"/","headers":{"User-Agent":["demo/1"]}},"user_id":"","duration":0}"#;
+{"ts":1738108801,"logger":"http.log.error.log0","request":{"uri":"/"},"duration":0,"status":502}
+{"ts":1738108801,"logger":"http.log.access.log0","request":{"uri":"/","headers":{"User-Agent":["demo/1"]}},"user_id":"","duration":0}"#;
     let read = read(log, &["agent", "user"]);
-    assert_eq!((skipped_lines(&read), read.requests), (vec![1], vec!["1 #2 x1 demo/1 ∅".into()]));
+    assert_eq!(
+        (skipped_lines(&read), read.requests),
+        (vec![1, 2], vec!["1 #3 x1 demo/1 ∅".into()])
+    );
 }
 
 #[test]
