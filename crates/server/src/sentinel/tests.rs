@@ -311,6 +311,16 @@ fn a_per_client_limit_follows_the_connections_of_its_namespace() {
 }
 
 #[test]
+fn half_a_request_for_each_of_eight_clients_is_four() {
+    let fixture = Fixture::new(
+        "{name: half, match: {flow_id: 1}, per_client: shop, per_client_divisor: 2, limit: 1/s}",
+    );
+    let mut clients = [(); 8].map(|()| fixture.connect());
+    clients.iter_mut().for_each(|client| assert_eq!(client.call(&ping("shop")).0, OK));
+    assert_eq!(clients[0].passes(&flow(1, 1), 10), 4);
+}
+
+#[test]
 fn damaged_frames_never_panic() {
     let whole =
         [ping("shop"), flow(1, 1), param(2, &[string(b"text"), hex("03 7ff8000000000000")])]
