@@ -97,6 +97,12 @@ impl Output {
         }
     }
 
+    /// Says that an attribute is no secret, whatever its name suggests.
+    pub fn mark_not_secret(&mut self, name: &str) {
+        let line = format!("  {}: {{ secret: false }}\n", yaml::scalar(name));
+        self.attributes.insert(name.to_owned(), line);
+    }
+
     pub fn check_size(&self, file: &File<'_>) -> Result<(), ImportError> {
         if self.items.len() + self.comments.len() > Rules::TEXT_BYTES_MAX {
             return Err(file.error(format_args!(

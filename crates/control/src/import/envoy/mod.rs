@@ -123,6 +123,11 @@ impl<'a> Walk<'a> {
             if matches!(node.key.as_str(), "host" | "ip" | "path") {
                 self.respelled.insert(&node.key);
             }
+            // Its values are constants from Envoy's routes.
+            if node.key == "generic_key" {
+                let names = envoy_attribute_names(self.steps.iter().map(|step| &*step.node.key));
+                output.mark_not_secret(&names[names.len() - 1]);
+            }
             node.omissions.iter().for_each(|omission| output.omit(&place, omission));
             if let Some(limit) = &node.limit {
                 let name = output.name(if limit.name.is_empty() { &label } else { &limit.name });

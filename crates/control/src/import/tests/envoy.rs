@@ -21,6 +21,19 @@ fn descriptor_buckets(imported: &Imported, entries: &[(&str, &str)]) -> Vec<Stri
 }
 
 #[test]
+fn a_generic_key_is_no_secret_but_another_key_is() {
+    let imported = from_envoy(
+        "[{key: generic_key, value: pay, descriptors: [{key: generic_key, descriptors: [
+            {key: api_key, rate_limit: {unit: second, requests_per_unit: 1}}]}]}]",
+    )
+    .unwrap();
+    let block = "attributes:\n  generic_key: { secret: false }\n  generic_key.2: { secret: false }\n\nrules:";
+    assert!(imported.yaml.contains(block), "{}", imported.yaml);
+    let entries = [("generic_key", "pay"), ("generic_key", "eu"), ("api_key", "k")];
+    assert_eq!(descriptor_buckets(&imported, &entries).len(), 1);
+}
+
+#[test]
 fn an_envoy_file_becomes_readable_rules() {
     let imported = from_envoy(
         "
