@@ -62,6 +62,7 @@ struct Rewrite {
 
 /// Options for a file that only its owner can read, since the usage file holds the hash's secret.
 fn private() -> OpenOptions {
+    #[cfg_attr(not(unix), expect(unused_mut))]
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
@@ -284,6 +285,8 @@ impl Saver {
         push_clock(&mut buffer, now);
         file.write_all(&buffer)?;
         file.sync_data()?;
+        // Not every Windows file system replaces a file that is open.
+        self.current = None;
         fs::rename(&path, self.directory.join(FILE))?;
         #[cfg(unix)]
         File::open(&self.directory)?.sync_all()?;
