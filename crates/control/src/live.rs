@@ -52,6 +52,15 @@ impl Live {
         });
     }
 
+    /// Puts these in force as the default set, for as long as the store has no such set.
+    #[doc(hidden)]
+    pub fn set_stand_in_rules(&self, rules: Arc<Rules>) {
+        self.plane.with_node(|node| {
+            node.set_stand_in_rules(rules);
+            self.plane.sync(node);
+        });
+    }
+
     /// Whether rules and tables are loaded, or known to be none, and the store has answered or timed out.
     pub fn is_ready(&self) -> bool {
         self.plane.status.lock().ready && self.plane.logs.is_loaded()

@@ -203,6 +203,13 @@ impl Node {
         self.sets.offer_written(DEFAULT_SET, rules);
     }
 
+    /// Offers these as the default set, which goes on following the store.
+    pub(crate) fn set_stand_in_rules(&mut self, rules: Arc<Rules>) {
+        if !self.control.sets.contains_key(DEFAULT_SET) {
+            self.sets.offer_written(DEFAULT_SET, rules);
+        }
+    }
+
     /// Follows the control document's rules and switch.
     fn apply_control(&mut self) {
         self.sets.follow(&self.control);
