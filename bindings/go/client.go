@@ -170,8 +170,8 @@ func (c *Client) send(ctx context.Context, cmd command) (reply, *server, error) 
 	if err := cmp.Or(ctx.Err(), checkSize(cmd.words)); err != nil {
 		return reply{}, nil, err
 	}
-	timeout := time.NewTimer(c.options.timeout)
-	defer timeout.Stop()
+	timeout := c.newDeadline()
+	defer timeout.timer.Stop()
 	for range c.servers {
 		s, conn := c.choose(cmd.prefer)
 		if conn == nil {
@@ -181,7 +181,7 @@ func (c *Client) send(ctx context.Context, cmd command) (reply, *server, error) 
 		if sent == nil {
 			continue
 		}
-		answer, err := conn.await(ctx, sent, timeout.C)
+		answer, err := conn.await(ctx, sent, timeout.timer.C, func() bool { return timeout.extend(s) })
 		if err == nil {
 			return answer, s, answer.err()
 		} else if err == ctx.Err() {

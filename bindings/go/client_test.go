@@ -85,6 +85,21 @@ func TestThePolicyDecidesWhileTheServerIsFrozen(t *testing.T) {
 	h.Eventually(t, "both are charged", func() bool { return check(t, allowing, sluicegate.Cost(0)).Remaining == 998 })
 }
 
+func TestByDefaultTheRuleDecidesTheFirstCheckOfAStoresOutage(t *testing.T) {
+	redis := h.Redis(t)
+	node := h.Node(t, named("a"), "--store", redis.Address, "--store-timeout", "65ms")
+	gate := h.Must(sluicegate.Dial(node.Address))
+	defer gate.Close()
+	// On a busy machine one attempt may be late. With no more than 50 ms, every one is.
+	h.Eventually(t, "on_failure decides", func() bool {
+		h.Eventually(t, "the store answers", func() bool { return !check(t, gate, sluicegate.Cost(0)).Degraded })
+		redis.Freeze()
+		defer redis.Thaw()
+		decision := check(t, gate)
+		return decision.Allowed && decision.Degraded && decision.Rule == "a"
+	})
+}
+
 func TestCallsMoveToTheNextServerAndBack(t *testing.T) {
 	socket := "unix:" + h.Socket(t)
 	first, second := h.Node(t, named("first"), "--resp", socket), h.Node(t, named("second"))

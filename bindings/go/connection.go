@@ -74,8 +74,9 @@ func (c *connection) send(words []string, findTicket func(reply) string) *call {
 	return sent
 }
 
-// await returns the reply, or errBroken, errTimeout or the error of ctx.
-func (c *connection) await(ctx context.Context, sent *call, timeout <-chan time.Time) (reply, error) {
+// await returns the reply, or errBroken, errTimeout or the error of ctx. When timeout fires,
+// extend may set it again.
+func (c *connection) await(ctx context.Context, sent *call, timeout <-chan time.Time, extend func() bool) (reply, error) {
 	var answer reply
 	var isAnswered bool
 	select {
@@ -86,6 +87,9 @@ func (c *connection) await(ctx context.Context, sent *call, timeout <-chan time.
 		}
 		answer, isAnswered = <-sent.answered
 	case <-timeout:
+		if extend() {
+			return c.await(ctx, sent, timeout, extend)
+		}
 		if !sent.isTaken.Swap(true) {
 			c.isLate.Store(true)
 			return reply{}, errTimeout

@@ -12,6 +12,7 @@ type Option func(*options)
 
 type options struct {
 	timeout        time.Duration
+	waitsForStore  bool
 	onFailure      FailurePolicy
 	token          string
 	tls            *tls.Config
@@ -21,7 +22,7 @@ type options struct {
 
 func defaultOptions() options {
 	loopback := []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")}
-	return options{timeout: 50 * time.Millisecond, trustedProxies: loopback, logger: slog.Default()}
+	return options{timeout: 50 * time.Millisecond, waitsForStore: true, trustedProxies: loopback, logger: slog.Default()}
 }
 
 // A FailurePolicy decides a check that no server answers.
@@ -45,8 +46,11 @@ func (p FailurePolicy) decision() Decision {
 // WithOnFailure says what becomes of a check that no server answers.
 func WithOnFailure(policy FailurePolicy) Option { return func(o *options) { o.onFailure = policy } }
 
-// WithTimeout sets the longest that a call waits, on all servers together. The default is 50 ms.
-func WithTimeout(timeout time.Duration) Option { return func(o *options) { o.timeout = timeout } }
+// WithTimeout sets the longest that a call waits, on all servers together. Keep it above the servers'
+// --store-timeout. The default is 50 ms, and 50 more for a server that is alive but waiting for its store.
+func WithTimeout(timeout time.Duration) Option {
+	return func(o *options) { o.timeout, o.waitsForStore = timeout, false }
+}
 
 // WithToken sets the token that the servers ask for.
 func WithToken(token string) Option { return func(o *options) { o.token = token } }

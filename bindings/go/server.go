@@ -25,6 +25,7 @@ type server struct {
 	network, address string
 	options          *options
 	current          atomic.Pointer[connection]
+	liveness         liveness
 }
 
 func newServer(address string, options *options) (*server, error) {
