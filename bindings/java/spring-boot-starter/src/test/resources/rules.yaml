@@ -11,3 +11,4 @@ rules:
   - { name: orders, match: { path: /orders/* }, per: [user], limit: 5/day }
   - { name: search, match: { api: search }, per: [user], limit: 1/day }
   - { name: suggest, match: { path: /suggest/* }, per: [user], limit: 1/day }
+  - { name: account, match: { path: /account }, per: [ip], limit: 3/day }

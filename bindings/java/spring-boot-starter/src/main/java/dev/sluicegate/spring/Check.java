@@ -1,11 +1,13 @@
 package dev.sluicegate.spring;
 
 import dev.sluicegate.HttpDecision;
+import dev.sluicegate.Limiter;
 import dev.sluicegate.Request;
 import dev.sluicegate.Ticket;
 import java.lang.reflect.Method;
 import java.time.Duration;
 import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Consumer;
 
@@ -14,11 +16,14 @@ import java.util.function.Consumer;
  *
  * <p>A filter leaves the check of a request to its handler if that is {@link RateLimited}.
  * Otherwise a rule that fits both would be charged twice, and once without the handler's
- * attributes.
+ * attributes. A request that is turned away before it gets there, as for a wrong password, is
+ * charged at that point, and over a limit its client sees only the denial.
  */
 final class Check {
   /** The check of the HTTP request whose handler runs on this thread. */
   static final ThreadLocal<Check> OF_THIS_THREAD = new ThreadLocal<>();
+
+  private static final int TOO_MANY_REQUESTS = 429;
 
   private final Request request;
   private final Consumer<HttpDecision> report;
@@ -57,6 +62,19 @@ final class Check {
   /** Whether the request never reached the handler, so that the filter must charge it after all. */
   boolean claimIfUnreached() {
     return leftTo.getAndSet(null) != null;
+  }
+
+  /**
+   * Charges a request that will not be served. It gives the denial if there is one, or else null.
+   */
+  CompletableFuture<HttpDecision> chargeUnreached(Limiter limiter) {
+    return limiter
+        .checkHttpAsync(request)
+        .thenApply(
+            charged -> {
+              charged.abandon();
+              return charged.status() == TOO_MANY_REQUESTS ? charged : null;
+            });
   }
 
   HttpDecision decided(HttpDecision reply) {

@@ -60,7 +60,7 @@ final class ReactiveFilter implements WebFilter, Ordered {
     response.beforeCommit(() -> Mono.fromRunnable(check::committed));
     Supplier<Mono<Void>> serve = () -> chain.filter(exchange);
     return handler(exchange)
-        .map(method -> leaveTo(method, check, serve))
+        .map(method -> leaveTo(method, check, exchange, chain))
         .switchIfEmpty(Mono.fromSupplier(() -> decideNow(check, response, serve)))
         .flatMap(served -> served)
         .doOnSuccess(done -> check.answered(status(response)))
@@ -78,14 +78,17 @@ final class ReactiveFilter implements WebFilter, Ordered {
             .onErrorComplete();
   }
 
-  private Mono<Void> leaveTo(Method handler, Check check, Supplier<Mono<Void>> serve) {
+  private Mono<Void> leaveTo(
+      Method handler, Check check, ServerWebExchange exchange, WebFilterChain chain) {
     check.leaveTo(handler);
-    return Mono.defer(serve)
+    var response = new ReactiveUnreached(exchange.getResponse(), limiter, check);
+    return Mono.defer(() -> chain.filter(exchange.mutate().response(response).build()))
+        .onErrorResume(failure -> response.failed(status(failure), failure))
         .contextWrite(context -> context.put(Check.class, check))
         .doFinally(
             signal -> {
               if (check.claimIfUnreached()) {
-                limiter.checkHttpAsync(check.request()).thenAccept(HttpDecision::abandon);
+                check.chargeUnreached(limiter);
               }
             });
   }
@@ -104,7 +107,7 @@ final class ReactiveFilter implements WebFilter, Ordered {
     }
   }
 
-  private static int status(ServerHttpResponse response) {
+  static int status(ServerHttpResponse response) {
     HttpStatusCode status = response.getStatusCode();
     return status == null ? 200 : status.value();
   }

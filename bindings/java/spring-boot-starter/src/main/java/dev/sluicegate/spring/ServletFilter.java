@@ -49,14 +49,15 @@ final class ServletFilter extends OncePerRequestFilter {
     }
     Check.OF_THIS_THREAD.set(check);
     try {
-      chain.doFilter(request, response);
+      chain.doFilter(
+          request, handler == null ? response : new ServletUnreached(response, limiter, check));
     } catch (Throwable failure) {
       check.failed();
       throw failure;
     } finally {
       Check.OF_THIS_THREAD.remove();
       if (check.claimIfUnreached()) {
-        limiter.checkHttpAsync(check.request()).thenAccept(HttpDecision::abandon);
+        check.chargeUnreached(limiter);
       }
     }
     if (request.isAsyncStarted()) {

@@ -23,8 +23,11 @@ import org.springframework.context.annotation.Import;
 import org.springframework.http.HttpStatus;
 import org.springframework.http.HttpStatusCode;
 import org.springframework.http.ResponseEntity;
+import org.springframework.web.bind.annotation.ExceptionHandler;
 import org.springframework.web.bind.annotation.GetMapping;
+import org.springframework.web.bind.annotation.ModelAttribute;
 import org.springframework.web.bind.annotation.PathVariable;
+import org.springframework.web.bind.annotation.RequestHeader;
 import org.springframework.web.bind.annotation.RequestParam;
 import org.springframework.web.bind.annotation.ResponseStatus;
 import org.springframework.web.bind.annotation.RestController;
@@ -128,7 +131,18 @@ abstract class WebContract {
     assertEquals(3, limiter.status().rules().get("orders").allowed());
 
     assertEquals(400, get("/orders/u3?items=many").statusCode());
-    Server.waitUntil("the charge", () -> limiter.status().rules().get("orders").allowed() == 4);
+    assertEquals(4, limiter.status().rules().get("orders").allowed());
+  }
+
+  @Test
+  void requestTurnedAwayBeforeItsHandlerIsLimitedToo() {
+    assertEquals("wrong password", get("/account?page=1", "Password", "guess").body());
+    assertEquals(List.of(400, 200, 429), statuses("/account", "/account?page=1", "/account"));
+    HttpResponse<String> wrong = get("/account?page=1", "Password", "guess");
+    HttpResponse<String> right = get("/account?page=1");
+    assertEquals(List.of(429, 429), List.of(wrong.statusCode(), right.statusCode()));
+    assertEquals(right.body(), wrong.body());
+    assertEquals(List.of("28800"), wrong.headers().allValues("Retry-After"));
   }
 
   @Test
@@ -183,6 +197,24 @@ abstract class WebContract {
     @RateLimited(attributes = "{user: #user}", cost = "#items")
     Mono<String> order(@PathVariable String user, @RequestParam int items) {
       return Mono.just("ordered");
+    }
+
+    @ModelAttribute
+    void authenticate(@RequestHeader(name = "Password", required = false) String guess) {
+      if (guess != null) {
+        throw new SecurityException("wrong password");
+      }
+    }
+
+    @ExceptionHandler
+    ResponseEntity<String> unauthorized(SecurityException failure) {
+      return ResponseEntity.status(HttpStatus.UNAUTHORIZED).body(failure.getMessage());
+    }
+
+    @GetMapping("/account")
+    @RateLimited
+    Mono<String> account(@RequestParam int page) {
+      return Mono.just("account");
     }
 
     @GetMapping("/suggest/{user}")
