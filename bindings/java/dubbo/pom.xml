@@ -9,7 +9,17 @@
   <artifactId>sluicegate-dubbo</artifactId>
   <description>Limits the calls to a Dubbo provider</description>
 
+  <properties>
+    <test.jvm.options>-Djdk.net.hosts.file=src/test/resources/hosts</test.jvm.options>
+  </properties>
+
   <dependencies>
+    <dependency>
+      <groupId>dev.sluicegate</groupId>
+      <artifactId>sluicegate</artifactId>
+      <type>test-jar</type>
+      <scope>test</scope>
+    </dependency>
     <dependency>
       <groupId>dev.sluicegate</groupId>
       <artifactId>sluicegate</artifactId>
@@ -19,6 +29,12 @@
       <artifactId>dubbo</artifactId>
       <version>3.3.6</version>
       <scope>provided</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.springframework</groupId>
+      <artifactId>spring-context</artifactId>
+      <version>6.2.19</version>
+      <scope>test</scope>
     </dependency>
   </dependencies>
 </project>

@@ -9,6 +9,7 @@ import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import org.apache.dubbo.common.constants.CommonConstants;
 import org.apache.dubbo.common.extension.Activate;
+import org.apache.dubbo.common.extension.ExtensionInjector;
 import org.apache.dubbo.rpc.AsyncRpcResult;
 import org.apache.dubbo.rpc.Filter;
 import org.apache.dubbo.rpc.Invocation;
@@ -17,6 +18,7 @@ import org.apache.dubbo.rpc.Result;
 import org.apache.dubbo.rpc.RpcContext;
 import org.apache.dubbo.rpc.RpcException;
 import org.apache.dubbo.rpc.RpcServiceContext;
+import org.apache.dubbo.rpc.model.ApplicationModel;
 
 /**
  * Checks each call to a provider. Rules see {@code path} as {@code /INTERFACE/METHOD}, {@code ip},
@@ -25,14 +27,17 @@ import org.apache.dubbo.rpc.RpcServiceContext;
 @Activate(group = CommonConstants.PROVIDER)
 public final class RateLimitFilter implements Filter, Filter.Listener {
   private static final String TICKET = Ticket.class.getName();
+  private static final String DUBBOS_METADATA = "org.apache.dubbo.metadata.";
 
   private static Limiter ofSystemProperties;
 
   private volatile Limiter limiter;
 
-  /** Dubbo calls this with the application's bean. Without one, system properties describe it. */
-  public void setLimiter(Limiter limiter) {
-    this.limiter = limiter;
+  /** Dubbo's own injection would look for a bean's name, and this looks for its type. */
+  private static Limiter find(ApplicationModel application) {
+    Limiter bean =
+        application.getAdaptiveExtension(ExtensionInjector.class).getInstance(Limiter.class, null);
+    return bean != null ? bean : ofSystemProperties();
   }
 
   private static synchronized Limiter ofSystemProperties() {
@@ -44,8 +49,12 @@ public final class RateLimitFilter implements Filter, Filter.Listener {
 
   @Override
   public Result invoke(Invoker<?> invoker, Invocation invocation) {
+    // Consumers find providers through Dubbo's own services, which an overload must not cut off.
+    if (invoker.getInterface().getName().startsWith(DUBBOS_METADATA)) {
+      return invoker.invoke(invocation);
+    }
     if (limiter == null) {
-      limiter = ofSystemProperties();
+      limiter = find(invoker.getUrl().getOrDefaultApplicationModel());
     }
     Decision decision = limiter.check(describe(invoker, invocation));
     if (!decision.isAllowed()) {
