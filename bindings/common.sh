@@ -1,19 +1,28 @@
-# What the scripts of the Python, Node and Go packages share. They run in their own folder.
+# What the packages' scripts share. They run in their own folder.
 # shellcheck shell=bash
 
 root=$(cd ../.. && pwd)
 target=${CARGO_TARGET_DIR:-$root/target}
-PATH=$PATH:/usr/sbin
+PATH=$PATH:/usr/sbin:$root/.tools/bin
 
 # A folder outside the checkout. It goes when the script ends, as do the servers that it started.
 outside=$(mktemp -d)
 servers=()
 trap '((${#servers[@]} == 0)) || kill "${servers[@]}"; wait; rm -rf "$outside"' EXIT
 
-# Builds the server in a cargo profile, with any further arguments, and puts it on PATH.
+# Builds the server for tests, with these arguments for cargo, and puts it on PATH.
 build_server() {
-  [[ -v SLUICEGATE_IS_BUILT ]] || cargo build --quiet --locked --profile "$1" --package sluicegate-cli --bins "${@:2}"
-  PATH=$target/${1/#dev/debug}:$target/${1/#dev/debug}/examples:$PATH
+  [[ -v SLUICEGATE_IS_BUILT ]] || cargo build --quiet --locked --package sluicegate-cli "$@"
+  PATH=$target/debug:$target/debug/examples:$PATH
+}
+
+# Builds for a benchmark, in the cargo profile SLUICEGATE_PROFILE, and sets `built` to the folder.
+# Built by package, each library would have features of its own, and the engine be compiled once for each.
+build_workspace() {
+  local profile=${SLUICEGATE_PROFILE:-release}
+  [[ -v SLUICEGATE_IS_BUILT ]] || cargo build --quiet --locked --profile "$profile" --workspace --lib --bins
+  # shellcheck disable=SC2034
+  built=$target/${profile/#dev/debug}
 }
 
 # Starts a Redis on a free port, and sets `redis` to its address.

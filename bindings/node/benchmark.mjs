@@ -3,18 +3,19 @@ import Redis from "ioredis";
 import { RateLimiterMemory, RateLimiterRedis } from "rate-limiter-flexible";
 import { Limiter } from "sluicegate";
 
-const TURNS = 5;
-const TURN_MS = 200;
-const BATCH = 20;
+const TURNS = 7;
+const TURN_MS = 500;
+const WARM_UP_MS = 1500;
+const BATCH = 50;
 // No run reaches it.
 const PER_SECOND = 100_000_000;
 
 /** Checks a second, with `callers` batches in flight. */
-async function rate(check, batches, callers) {
+async function rate(check, batches, callers, milliseconds = TURN_MS) {
   let made = 0;
   const started = performance.now();
   const call = async () => {
-    while (performance.now() - started < TURN_MS) await check(batches[made++ % batches.length]);
+    while (performance.now() - started < milliseconds) await check(batches[made++ % batches.length]);
   };
   await Promise.all(Array.from({ length: callers }, call));
   return (made * BATCH * 1000) / (performance.now() - started);
@@ -38,20 +39,16 @@ async function compare(name, { store, keys, callers }) {
   const batches = Array.from({ length: Math.ceil(keys / BATCH) }, (_, batch) =>
     Array.from({ length: BATCH }, (_, index) => `m${(batch * BATCH + index) % keys}`),
   );
+  for (const side of [peer, ours]) await rate(side, batches, callers, WARM_UP_MS);
   const turns = [];
-  for (let turn = 0; turn <= TURNS; turn++) {
+  for (let turn = 0; turn < TURNS; turn++) {
     turns.push([await rate(ours, batches, callers), await rate(peer, batches, callers)]);
   }
   await Promise.all([limiter.close(), storeClient?.quit()]);
 
-  // The first turn warms up.
-  const sorted = (figure) =>
-    turns
-      .slice(1)
-      .map(figure)
-      .sort((a, b) => a - b);
+  const sorted = (figure) => turns.map(figure).sort((a, b) => a - b);
   const rates = [0, 1].map((side) => Math.round(sorted((turn) => turn[side])[TURNS >> 1]).toLocaleString("en"));
-  const ratios = sorted(([ourRate, peerRate]) => ourRate / peerRate).map((ratio) => ratio.toFixed(1));
+  const ratios = sorted(([ourRate, peerRate]) => ourRate / peerRate).map((ratio) => ratio.toFixed(2));
   console.log(`| ${name} | ${rates.join(" | ")} | ${ratios[TURNS >> 1]}x (${ratios[0]} to ${ratios.at(-1)}) |`);
 }
 

@@ -9,17 +9,18 @@ import limits
 
 import sluicegate
 
-TURNS = 5
-TURN_SECONDS = 0.2
+TURNS = 7
+TURN_SECONDS = 0.5
+WARM_UP_SECONDS = 1.5
 BATCH = 100
 # No run reaches it.
 PER_SECOND = 100_000_000
 
 
-def rate(check: Callable[[list[str]], bool], batches: list[list[str]]) -> float:
+def rate(check: Callable[[list[str]], bool], batches: list[list[str]], seconds: float) -> float:
     """Checks a second. Every check must be allowed."""
     made, started = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - started) < TURN_SECONDS:
+    while (elapsed := time.perf_counter() - started) < seconds:
         if not check(batches[made % len(batches)]):
             sys.exit("a check was denied")
         made += 1
@@ -34,15 +35,22 @@ def compare(name: str, url: str | None, keys: int) -> None:
     limit = limits.RateLimitItemPerSecond(PER_SECOND)
 
     def ours(batch: list[str]) -> bool:
-        return all(limiter.check({"merchant": key}).allowed for key in batch)
+        for key in batch:
+            if not limiter.check({"merchant": key}).allowed:
+                return False
+        return True
 
     def peer(batch: list[str]) -> bool:
-        return all(window.hit(limit, key) for key in batch)
+        for key in batch:
+            if not window.hit(limit, key):
+                return False
+        return True
 
     names = [f"m{number % keys}" for number in range(max(keys, BATCH))]
     batches = [names[start : start + BATCH] for start in range(0, len(names), BATCH)]
-    # The first turn warms up.
-    turns = [(rate(ours, batches), rate(peer, batches)) for _ in range(TURNS + 1)][1:]
+    for side in (peer, ours):
+        rate(side, batches, WARM_UP_SECONDS)
+    turns = [[rate(side, batches, TURN_SECONDS) for side in (ours, peer)] for _ in range(TURNS)]
     limiter.close()
     ratios = [our_rate / peer_rate for our_rate, peer_rate in turns]
     rates = " | ".join(f"{median(side):,.0f}" for side in zip(*turns, strict=True))

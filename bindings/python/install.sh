@@ -10,10 +10,3 @@ if ! cmp -s requirements.txt "$venv/requirements.txt"; then
   cp requirements.txt "$venv"
 fi
 PATH=$venv/bin:$PATH
-
-# Builds the wheel in a cargo profile, and installs it outside the checkout.
-install_package() {
-  MATURIN_PEP517_ARGS="--profile $1" pip install --quiet --disable-pip-version-check \
-    --no-build-isolation --target "$outside/site" .
-  export PYTHONPATH=$outside/site
-}

@@ -18,19 +18,20 @@ import (
 )
 
 const (
-	turns    = 5
-	turnTime = 300 * time.Millisecond
+	turns      = 7
+	turnTime   = 500 * time.Millisecond
+	warmUpTime = 2 * time.Second
 	// perSecond is the limit in the sidecar's rules, which no run reaches.
 	perSecond = 100_000_000
 )
 
 // rate gives the checks a second. Every check must be allowed.
-func rate(goroutines int, check func() bool) float64 {
+func rate(goroutines int, lasting time.Duration, check func() bool) float64 {
 	var made atomic.Int64
 	var isOver atomic.Bool
 	var callers sync.WaitGroup
 	started := time.Now()
-	time.AfterFunc(turnTime, func() { isOver.Store(true) })
+	time.AfterFunc(lasting, func() { isOver.Store(true) })
 	for range goroutines {
 		callers.Go(func() {
 			for ; !isOver.Load(); made.Add(1) {
@@ -46,7 +47,7 @@ func rate(goroutines int, check func() bool) float64 {
 
 func main() {
 	ctx := context.Background()
-	gate, err := sluicegate.Dial(os.Args[2], sluicegate.WithTimeout(time.Second))
+	gate, err := sluicegate.Dial(os.Args[2], sluicegate.WithTimeout(3*time.Second))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -62,11 +63,11 @@ func main() {
 
 	fmt.Println("| Go, checks a second on a hot key | Through a sidecar on Redis | redis_rate | Ratio (range) |\n|---|---|---|---|")
 	for _, goroutines := range []int{1, 64} {
-		rate(goroutines, ours)
-		rate(goroutines, peer)
+		rate(goroutines, warmUpTime, peer)
+		rate(goroutines, warmUpTime, ours)
 		var ourRates, peerRates, ratios []float64
 		for turn := range turns {
-			ourRates, peerRates = append(ourRates, rate(goroutines, ours)), append(peerRates, rate(goroutines, peer))
+			ourRates, peerRates = append(ourRates, rate(goroutines, turnTime, ours)), append(peerRates, rate(goroutines, turnTime, peer))
 			ratios = append(ratios, ourRates[turn]/peerRates[turn])
 		}
 		for _, figures := range [][]float64{ourRates, peerRates, ratios} {

@@ -47,9 +47,6 @@
                 <exec executable="${cargo}" dir="${project.basedir}/../native" failonerror="true">
                   <arg line="build --locked --profile ${cargo.profile} --target-dir"/>
                   <arg file="${native.target.dir}"/>
-                  <!-- A shared library needs a shared C library, which is not Rust's default on musl. -->
-                  <env key="CARGO_TARGET_X86_64_UNKNOWN_LINUX_MUSL_RUSTFLAGS" value="-Ctarget-feature=-crt-static"/>
-                  <env key="CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_RUSTFLAGS" value="-Ctarget-feature=-crt-static"/>
                 </exec>
                 <exec executable="rustc" outputproperty="host" failonerror="true">
                   <arg line="--print host-tuple"/>

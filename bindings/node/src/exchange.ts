@@ -4,10 +4,13 @@ import type { Engine } from "./native.js";
 import type { Attributes, Decision, Ticket } from "./types.js";
 
 /** Holds the most attributes that a request may have, at their longest, beside an HTTP head. */
-export const request = Buffer.allocUnsafeSlow(2 << 20);
+const request = Buffer.allocUnsafeSlow(2 << 20);
 const lengths = new DataView(request.buffer);
 const numbers = new Float64Array(new ArrayBuffer(128));
-export const decision = Buffer.from(numbers.buffer);
+export const buffers = [request, Buffer.from(numbers.buffer)] as const;
+
+/** The numbers that follow a decision's. */
+const [LENGTH, COST, HAS_MORE] = [10, 11, 12];
 
 /** Up to this length, a loop copies ASCII faster than a call of `Buffer.write`. */
 const SHORT_TEXT = 48;
@@ -16,9 +19,20 @@ const CHARACTER_BYTES_MAX = 4;
 /** UTF-8 would replace one, and so merge different keys. */
 const LONE_SURROGATE = /\p{Surrogate}/u;
 
+/** The ASCII text that the request's buffer starts with, which is mostly the next request's first name too. */
+let firstText = "";
+/** Where it ends, or 0 once it has been written over. */
+let firstEnd = 0;
+/** Counts the requests written, to tell whether a getter has made a check in the middle of one. */
+let requests = 0;
+
 /** Writes a text after its length, and returns where the next one goes. */
-export function writeText(at: number, text: string, encoding: "utf8" | "latin1" = "utf8"): number {
+function writeText(at: number, text: string, encoding: "utf8" | "latin1" = "utf8"): number {
   const start = at + 4;
+  if (at < firstEnd) {
+    if (at === 0 && text === firstText) return firstEnd;
+    firstEnd = 0;
+  }
   let length = 0;
   if (text.length <= SHORT_TEXT) {
     for (let code; length < text.length && (code = text.charCodeAt(length)) < 0x80; length++) {
@@ -28,35 +42,63 @@ export function writeText(at: number, text: string, encoding: "utf8" | "latin1" 
   if (length < text.length) {
     if (LONE_SURROGATE.test(text)) throw invalid("a request's text must be well-formed Unicode");
     length = request.write(text, start, encoding);
+  } else if (at === 0) {
+    firstText = text;
+    firstEnd = start + length;
   }
   if (start + length > request.length - CHARACTER_BYTES_MAX) throw invalid("the request is over 2 MiB");
   lengths.setUint32(at, length, true);
   return start + length;
 }
 
-/** Reads a request's names and values. No user's code may run between the first write and the check. */
-export function textsOf(attributes: Attributes): string[] {
+function checked(attributes: Attributes): Attributes {
   if (typeof attributes !== "object" || attributes === null || Symbol.iterator in attributes || "then" in attributes) {
     throw invalid("the attributes must be a plain object");
   }
-  const texts = [];
+  return attributes;
+}
+
+/** The attributes as they are now, without getters. */
+export function snapshot(attributes: Attributes): Attributes {
+  const copy = Object.create(null) as Record<string, Attributes[string]>;
+  for (const name in checked(attributes)) copy[name] = attributes[name];
+  return copy;
+}
+
+function writeAttributes(at: number, attributes: Attributes): number {
   for (const name in attributes) {
     const value = attributes[name];
     if (typeof value === "string") {
-      texts.push(name, value);
+      at = writeText(writeText(at, name), value);
     } else if (Number.isSafeInteger(value) || typeof value === "bigint" || typeof value === "boolean") {
-      texts.push(name, String(value));
+      at = writeText(writeText(at, name), String(value));
     } else if (value !== null && value !== undefined) {
       throw invalid(`the attribute "${name}" must be a string, a whole number, a boolean or null`);
     }
   }
-  return texts;
-}
-
-export function writeTexts(at: number, texts: readonly string[], encoding?: "latin1"): number {
-  for (let index = 0; index < texts.length; index++) at = writeText(at, texts[index], encoding);
   return at;
 }
+
+/** Writes a request for an engine's checker. */
+export function writeCheck(attributes: Attributes, cost: number, id: string | undefined): void {
+  const turn = (requests = (requests + 1) | 0);
+  let length = writeAttributes(0, checked(attributes));
+  if (requests !== turn) length = writeAttributes(0, snapshot(attributes));
+  numbers[LENGTH] = id === undefined ? length : writeText(length, id);
+  numbers[COST] = cost;
+}
+
+/** Writes an HTTP head and a snapshot of attributes, and returns their length. */
+export function writeHttp(head: readonly string[], attributes: Attributes): number {
+  requests = (requests + 1) | 0;
+  return writeAttributes(
+    head.reduce((at, text) => writeText(at, text, "latin1"), 0),
+    attributes,
+  );
+}
+
+/** Whether the latest check has a ticket, an error or no decision yet. */
+export const hasMore = (): boolean => numbers[HAS_MORE] > 0;
 
 export function checkedCost(cost: number): number {
   if (Number.isSafeInteger(cost) && cost >= 0) return cost;

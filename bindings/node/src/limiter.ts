@@ -6,7 +6,7 @@ import * as exchange from "./exchange.js";
 import { addon, type Engine, type Reply } from "./native.js";
 import type { Attributes, CheckOptions, Decision, Options, Status } from "./types.js";
 
-const { checkedCost, checkedId, textsOf, writeTexts } = exchange;
+const { checkedCost, checkedId, hasMore, snapshot, writeCheck, writeHttp } = exchange;
 const DURATIONS = new Set(["storeTimeout", "idLifetime"]);
 
 const unclosed = new Set<Engine>();
@@ -31,13 +31,15 @@ export interface Head {
  */
 export class Limiter {
   readonly #engine: Engine;
+  readonly #checker: () => void;
   readonly #decisions: exchange.Decisions;
   /** Unset once the engine is open. Unless someone awaits it, its rejection ends the process. */
   #opening: Promise<void> | undefined;
 
   constructor({ clock, ...options }: Options = {}) {
     const settings = Object.entries(options).filter(([, value]) => value !== undefined && value !== null);
-    this.#engine = new addon.Engine(settings.map(asText), clock, exchange.request, exchange.decision);
+    this.#engine = new addon.Engine(settings.map(asText), clock, ...exchange.buffers);
+    this.#checker = this.#engine.checker();
     this.#decisions = new exchange.Decisions(this.#engine);
     this.#opening = this.#engine.open().then((opened) => {
       this.#engine.unpack(opened);
@@ -52,14 +54,31 @@ export class Limiter {
   }
 
   /** Decides a request, and charges it if it is allowed. A denial is an answer, and so is an outage. */
-  async check(attributes: Attributes, options?: CheckOptions): Promise<Decision> {
-    const texts = textsOf(attributes);
-    if (typeof (options ?? {}) !== "object") throw invalid("the options of a check are an object, such as { cost: 2 }");
-    const cost = checkedCost(options?.cost ?? 1);
-    if (options?.id !== undefined) texts.push(checkedId(options.id));
-    if (this.#opening) await this.#opening;
-    const begun = this.#engine.check(writeTexts(0, texts), cost);
-    return this.#decisions.read(begun instanceof Promise ? this.#engine.unpack(await begun) : begun);
+  check(attributes: Attributes, options?: CheckOptions): Promise<Decision> {
+    // An async function would allocate its state for each call.
+    try {
+      if (typeof (options ?? {}) !== "object")
+        throw invalid("the options of a check are an object, such as { cost: 2 }");
+      const cost = checkedCost(options?.cost ?? 1);
+      const id = options?.id === undefined ? undefined : checkedId(options.id);
+      if (this.#opening) return this.#checkOnceOpen(snapshot(attributes), { cost, id });
+      writeCheck(attributes, cost, id);
+      this.#checker();
+      return hasMore() ? this.#finishCheck() : Promise.resolve(this.#decisions.read(null));
+    } catch (error) {
+      // eslint-disable-next-line @typescript-eslint/prefer-promise-reject-errors -- it is what was thrown
+      return Promise.reject(error);
+    }
+  }
+
+  async #checkOnceOpen(attributes: Attributes, options: CheckOptions): Promise<Decision> {
+    await this.#opening;
+    return this.check(attributes, options);
+  }
+
+  async #finishCheck(): Promise<Decision> {
+    const rest = this.#engine.rest();
+    return this.#decisions.read(rest instanceof Promise ? this.#engine.unpack(await rest) : rest);
   }
 
   /**
@@ -95,10 +114,9 @@ export class Limiter {
 
   /** @internal */
   async checkHttp(head: Head, attributes: Attributes, cost: number): Promise<Reply & { waitMs: number }> {
-    const texts = textsOf(attributes);
+    const known = snapshot(attributes);
     if (this.#opening) await this.#opening;
-    const headLength = writeTexts(0, [head.method, head.target, head.peer, ...head.headers], "latin1");
-    const length = writeTexts(headLength, texts);
+    const length = writeHttp([head.method, head.target, head.peer, ...head.headers], known);
     const begun = this.#engine.checkHttp(length, head.headers.length / 2, head.ignoresCase, checkedCost(cost));
     const reply = begun instanceof Promise ? this.#engine.unpack(await begun) : begun;
     return { ...reply, waitMs: reply.status === 200 ? this.#decisions.read(null).waitMs : 0 };

@@ -18,7 +18,8 @@ export type Later<T> = Promise<Parcel<T>>;
 
 export interface Engine {
   open(): Later<null>;
-  check(length: number, cost: number): Ticket | null | Later<Ticket | null>;
+  checker(): () => void;
+  rest(): Ticket | Later<Ticket | null>;
   checkHttp(length: number, headers: number, ignoresCase: boolean, cost: number): Reply | Later<Reply>;
   settle(id: string, cost: number): null | Later<null>;
   unpack<T>(parcel: Parcel<T>): T;

@@ -30,6 +30,24 @@ test("values count as their text", async (t) => {
   assert.deepEqual((await limiter.status()).rules, [{ name: "users", allowed: 8, denied: 0, shadowDenied: 0 }]);
 });
 
+test("a getter may make a check of its own, and attributes count as they were at the call", async (t) => {
+  const limiter = open(t, { rulesText: USERS });
+  const changing = { user: "ann" };
+  const early = limiter.check(changing);
+  changing.user = "bob";
+  await early;
+  const nested = {
+    user: "ann",
+    get plan() {
+      void limiter.check({ note: "longer than a name", user: "bob" }, { cost: 2 });
+      return "free";
+    },
+  };
+  assert.equal((await limiter.check(nested)).remaining, 8);
+  assert.equal((await limiter.check({ uses: "ann" })).remaining, 9);
+  assert.equal((await limiter.check({ user: "ann" })).remaining, 7);
+});
+
 test("bad input names its cause", async (t) => {
   const limiter = open(t, { rulesText: USERS });
   for (const [attributes, options, message] of [

@@ -36,14 +36,19 @@ export function open(t, options) {
   return limiter;
 }
 
-export async function start(t, program, ...words) {
+export async function freePort() {
   const free = createServer().listen(0, "127.0.0.1");
   await once(free, "listening");
   const { port } = free.address();
   await once(free.close(), "close");
+  return port;
+}
+
+export async function start(t, program, ...words) {
+  const port = await freePort();
   const child = spawn(
     program,
-    words.map((word) => word.replace("PORT", port)),
+    words.map((word) => word.replace(/\bPORT\b/, port)),
     { stdio: "ignore" },
   );
   t.after(() => child.kill("SIGKILL"));
@@ -62,7 +67,7 @@ export async function start(t, program, ...words) {
       child.kill("SIGCONT");
     }
   };
-  return { address: `127.0.0.1:${port}`, frozen };
+  return { port, address: `127.0.0.1:${port}`, frozen };
 }
 
 export async function startRedis(t) {

@@ -22,13 +22,21 @@ def eventually(holds):
     return result
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 class Server:
     def __init__(self, command, env):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
+
+        def spelled(word):
+            return str(word).replace("PORT", str(self.port))
+
         self.process = subprocess.Popen(
-            [str(word).replace("PORT", str(self.port)) for word in command],
-            env={**os.environ, **env},
+            list(map(spelled, command)),
+            env={**os.environ, **{name: spelled(value) for name, value in env.items()}},
             cwd=os.path.dirname(__file__),
             start_new_session=True,
         )

@@ -38,7 +38,7 @@ pub use sluicegate::{Attribute, Decision, ManualClock, Outcome, Pending, Timesta
 pub use self::completion::{complete, wait};
 pub use self::error::{Error, ErrorKind, catch};
 pub use self::http::{HttpHead, HttpReply, http_outcome};
-pub use self::limiter::{Answer, Limiter, Request};
+pub use self::limiter::{Answer, Checking, Limiter, Request};
 pub use self::logs::{Level, forward_logs};
 pub use self::options::Options;
 pub use self::status::{RuleCounts, Status};

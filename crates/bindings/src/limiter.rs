@@ -54,6 +54,9 @@ impl Answer {
     }
 }
 
+/// The result of a check, which may still be on its way.
+pub type Checking = Pending<Result<Answer, Error>>;
+
 /// A limiter for a binding's object to own. Dropping it closes it.
 pub struct Limiter {
     engine: PerProcess<sluicegate::Limiter>,
@@ -71,15 +74,44 @@ impl Limiter {
     }
 
     /// Decides a request. It blocks only as [`engine`](Self::engine) does.
+    #[inline]
+    pub fn check(&self, request: &Request<'_>) -> Checking {
+        self.pending(|engine| Ok(self.ask(engine, request)?.map(Answer::of)))
+    }
+
+    /// As [`check`](Self::check), but an ordinary decision is shown to `read` where it lies, with its ticket:
+    /// one that is ready and that no shadow rule would deny. Returning it would copy it several times.
     #[inline(always)]
-    pub fn check(&self, request: &Request<'_>) -> Pending<Result<Answer, Error>> {
-        self.pending(|engine| {
-            let decided = match &request.http {
-                None => decide(engine, request.attributes, request),
-                Some(head) => self.decide_http(engine, head, request)?,
-            };
-            Ok(decided.map(Answer::of))
-        })
+    pub fn check_in_place<T>(
+        &self,
+        request: &Request<'_>,
+        read: impl FnOnce(&Decision, Option<Ticket>) -> T,
+    ) -> Result<T, Box<Checking>> {
+        let checked = catch(
+            #[inline(always)]
+            || match self.ask(self.engine()?, request)? {
+                Pending::Ready(mut decision)
+                    if decision.error().is_none() && decision.would_deny().is_empty() =>
+                {
+                    let ticket = decision.take_ticket().map(Ticket::new);
+                    Ok(Ok(read(&decision, ticket)))
+                }
+                other => Ok(Err(Box::new(other.map(Answer::of)))),
+            },
+        );
+        checked.unwrap_or_else(|error| Err(Box::new(Pending::Ready(Err(error)))))
+    }
+
+    #[inline(always)]
+    fn ask(
+        &self,
+        engine: &sluicegate::Limiter,
+        request: &Request<'_>,
+    ) -> Result<Pending<Decision>, Error> {
+        match &request.http {
+            None => Ok(decide(engine, request.attributes, request)),
+            Some(head) => self.decide_http(engine, head, request),
+        }
     }
 
     #[inline(never)]

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use sluicegate_bindings::{
-    Answer, Error, ErrorKind, HttpHead, HttpReply, Limiter, ManualClock, Options, Pending, Request,
-    Status, Timestamp,
+    Answer, Decision, Error, ErrorKind, HttpHead, HttpReply, Limiter, ManualClock, Options,
+    Pending, Request, Status, Ticket, Timestamp, catch,
 };
 
 use crate::frame::{Later, Pairs, Reader, Short, Writer};
@@ -21,6 +21,7 @@ const SENTINEL_JOIN: i32 = 7;
 const SENTINEL_RULES: i32 = 8;
 const SENTINEL_FLOW: i32 = 9;
 const SENTINEL_PARAM_FLOW: i32 = 10;
+const CHECK_ATTRIBUTES: i32 = 11;
 
 /// What a Java `Engine` points to.
 pub(crate) struct Engine {
@@ -28,22 +29,27 @@ pub(crate) struct Engine {
     clock: ManualClock,
 }
 
-pub(crate) enum Replied {
-    Short(Short),
-    Later(Later),
+/// The reply to a call, unless it has been written into the frame.
+pub(crate) type Replied = Option<Box<Later>>;
+
+fn later(reply: Later) -> Result<Replied, Error> {
+    Ok(Some(Box::new(reply)))
 }
 
 #[inline(always)]
-pub(crate) fn start(engine: Option<&Engine>, mut call: Reader<'_>) -> Result<Replied, Error> {
-    match (call.int(), engine) {
-        (CHECK, Some(engine)) => Ok(match check(&engine.limiter, call) {
-            Pending::Ready(Ok(answer)) if answer.decision.would_deny().is_empty() => {
-                Replied::Short(decision(answer))
+pub(crate) fn start(engine: Option<&Engine>, mut call: Reader<'_>, short: &mut Short) -> Replied {
+    let started = catch(
+        #[inline(always)]
+        || match (call.int(), engine) {
+            (CHECK_ATTRIBUTES, Some(engine)) => {
+                let mut attributes = Pairs::new();
+                call.attributes(&mut attributes);
+                Ok(check(&engine.limiter, &Request::new(&attributes), short))
             }
-            pending => Replied::Later(pending.map(|answer| answer.map(whole_decision))),
-        }),
-        (number, engine) => start_other(number, engine, call),
-    }
+            (number, engine) => start_other(number, engine, call, short),
+        },
+    );
+    started.unwrap_or_else(|error| Some(Box::new(Pending::Ready(Err(error)))))
 }
 
 #[inline(never)]
@@ -51,21 +57,25 @@ fn start_other(
     number: i32,
     engine: Option<&Engine>,
     mut call: Reader<'_>,
+    short: &mut Short,
 ) -> Result<Replied, Error> {
-    let ready = |reply| Ok(Replied::Later(Pending::Ready(Ok(reply))));
+    let ready = |reply| later(Pending::Ready(Ok(reply)));
     if number == OPEN {
         return ready(Writer::ok().long(into_pointer(open(call)?)));
     }
     let Engine { limiter, clock } = engine.expect("only opening needs no engine");
     match number {
-        CHECK_HTTP => return Ok(Replied::Later(check(limiter, call).map(http_decision))),
+        CHECK => return Ok(with_request(call, |request| check(limiter, request, short))),
+        CHECK_HTTP => {
+            return later(with_request(call, |request| limiter.check(request)).map(http_decision));
+        }
         SETTLE => {
             let settled = limiter.settle(call.bytes(), call.long());
-            return Ok(Replied::Later(settled.map(|settled| settled.map(|()| Writer::ok()))));
+            return later(settled.map(|settled| settled.map(|()| Writer::ok())));
         }
         STATUS => return ready(status(&limiter.status()?)),
-        SENTINEL_FLOW => return Ok(sentinel::flow(limiter.engine()?, call)),
-        SENTINEL_PARAM_FLOW => return Ok(sentinel::param_flow(limiter.engine()?, call)),
+        SENTINEL_FLOW => return Ok(sentinel::flow(limiter.engine()?, call, short)),
+        SENTINEL_PARAM_FLOW => return Ok(sentinel::param_flow(limiter.engine()?, call, short)),
         SENTINEL_JOIN => sentinel::join(limiter.engine()?, call)?,
         SENTINEL_RULES => sentinel::set_rules(limiter.engine()?, call)?,
         SET_CLOCK => clock.set(Timestamp(call.long())),
@@ -93,29 +103,35 @@ fn open(mut call: Reader<'_>) -> Result<Engine, Error> {
     Ok(Engine { limiter: Limiter::open(options)?, clock })
 }
 
-#[inline(always)]
-fn check(limiter: &Limiter, mut call: Reader<'_>) -> Pending<Result<Answer, Error>> {
+fn with_request<T>(mut call: Reader<'_>, decide: impl FnOnce(&Request<'_>) -> T) -> T {
     let (mut attributes, mut headers) = (Pairs::new(), Pairs::new());
-    call.pairs(&mut attributes);
+    call.attributes(&mut attributes);
     let mut request = Request::new(&attributes);
-    let has_more = call.flag();
-    if has_more {
-        (request.cost, request.id) = (call.long(), call.nullable());
-        request.trace_id = call.nullable().and_then(|trace| str::from_utf8(trace).ok());
-        let has_head = call.flag();
-        if has_head {
-            let (method, target) = (call.bytes(), call.bytes());
-            let (host, peer) = (call.nullable(), call.nullable());
-            call.pairs(&mut headers);
-            request.http = Some(HttpHead { method, target, host, peer, headers: &headers });
-        }
+    (request.cost, request.id) = (call.long(), call.nullable());
+    request.trace_id = call.nullable().and_then(|trace| str::from_utf8(trace).ok());
+    let has_head = call.flag();
+    if has_head {
+        let (method, target) = (call.bytes(), call.bytes());
+        let (host, peer) = (call.nullable(), call.nullable());
+        call.pairs(&mut headers);
+        request.http = Some(HttpHead { method, target, host, peer, headers: &headers });
     }
-    limiter.check(&request)
+    decide(&request)
+}
+
+#[inline(always)]
+fn check(limiter: &Limiter, request: &Request<'_>, short: &mut Short) -> Replied {
+    let checked = limiter.check_in_place(
+        request,
+        #[inline(always)]
+        |decision, ticket| *short = fields(decision, ticket),
+    );
+    checked.err().map(|checking| Box::new(checking.map(|answer| answer.map(whole_decision))))
 }
 
 /// The fields in the order that `Decision.java` reads them, with -1 for a number that is absent.
 #[inline(always)]
-fn decision(Answer { decision, ticket }: Answer) -> Short {
+fn fields(decision: &Decision, ticket: Option<Ticket>) -> Short {
     let micros =
         |time: Duration| (time.as_secs() * 1_000_000) as i64 + i64::from(time.subsec_micros());
     let place = |text: Option<&'static str>| {
@@ -128,7 +144,6 @@ fn decision(Answer { decision, ticket }: Answer) -> Short {
         | i64::from(!decision.would_deny().is_empty()) << 2
         | i64::from(decision.is_replayed()) << 3;
     [
-        0,
         flags | reason_length << 16 | rule_length << 32,
         rule,
         reason,
@@ -139,15 +154,15 @@ fn decision(Answer { decision, ticket }: Answer) -> Short {
         micros(decision.wait()),
         ticket.map_or(0, into_pointer),
     ]
+    .map(i64::to_le_bytes)
 }
 
-fn whole_decision(answer: Answer) -> Writer {
-    let shadows = answer.decision.would_deny().to_vec();
-    let reply = Writer::of_short(decision(answer));
+fn whole_decision(Answer { decision, ticket }: Answer) -> Writer {
+    let (reply, shadows) = (Writer::of_short(fields(&decision, ticket)), decision.would_deny());
     if shadows.is_empty() {
         reply
     } else {
-        reply.list(&shadows, |reply, rule| reply.text(rule.as_str()))
+        reply.list(shadows, |reply, rule| reply.text(rule.as_str()))
     }
 }
 

@@ -1,17 +1,14 @@
 //! The encoding of calls and replies, which `Frame.java` and `Reply.java` mirror.
 //!
 //! Numbers are little-endian. Text is an `i32` length, or -1 for null, and then UTF-8. A list is an
-//! `i32` count and then its items. A reply starts with an `i64`: 0 and then the result, or 1 and then
-//! an error's kind and message.
+//! `i32` count and then its items. A frame starts with room for a [`Short`] reply, and the call follows.
+//! Any other reply starts with an `i64`: 0 and then the result, or 1 and then an error's kind and message.
 
 use sluicegate_bindings::{Attribute, Error, Pending};
 use smallvec::SmallVec;
 
-/// The least that a frame holds.
-pub(crate) const FRAME_BYTES_MIN: usize = 4096;
-
-/// A reply that is written into the frame, with its leading 0.
-pub(crate) type Short = [i64; 10];
+/// A reply that is written into the frame: nine `i64`s.
+pub(crate) type Short = [[u8; 8]; 9];
 /// Any other reply.
 pub(crate) type Later = Pending<Result<Writer, Error>>;
 
@@ -57,8 +54,19 @@ impl<'a> Reader<'a> {
         self.nullable().unwrap_or_default()
     }
 
-    /// Reads names and values into `pairs`, leaving out those whose value is null.
+    /// Reads a request's attributes, leaving out those whose value is null. All the names come first, as
+    /// one text, so that Java need not write them again for the next request.
     #[inline(always)]
+    pub(crate) fn attributes(&mut self, attributes: &mut Pairs<'a>) {
+        let mut names = Self(self.bytes());
+        while !names.0.is_empty() {
+            if let (name, Some(value)) = (names.bytes(), self.nullable()) {
+                attributes.push((name, value));
+            }
+        }
+    }
+
+    /// Reads names and values into `pairs`, leaving out those whose value is null.
     pub(crate) fn pairs(&mut self, pairs: &mut Pairs<'a>) {
         for _ in 0..self.int() {
             if let (name, Some(value)) = (self.bytes(), self.nullable()) {
@@ -80,7 +88,7 @@ impl Writer {
     }
 
     pub(crate) fn of_short(reply: Short) -> Self {
-        reply.into_iter().fold(Self(Vec::new()), Self::long)
+        reply.map(i64::from_le_bytes).into_iter().fold(Self::ok(), Self::long)
     }
 
     pub(crate) fn long(mut self, number: i64) -> Self {

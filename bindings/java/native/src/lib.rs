@@ -18,10 +18,10 @@ use std::time::Duration;
 use jni::JNIEnv;
 use jni::objects::{GlobalRef, JByteArray, JByteBuffer, JClass, JObject, JString};
 use jni::sys::{jint, jlong};
-use sluicegate_bindings::{Pending, Ticket, catch, complete, forward_logs, http_outcome, wait};
+use sluicegate_bindings::{Ticket, catch, complete, forward_logs, http_outcome, wait};
 
-use crate::calls::{Engine, Replied};
-use crate::frame::{FRAME_BYTES_MIN, Later, Reader, Writer};
+use crate::calls::Engine;
+use crate::frame::{Later, Reader, Writer};
 
 /// Hands a value to Java.
 fn into_pointer<T>(value: T) -> jlong {
@@ -50,7 +50,8 @@ extern "system" fn Java_dev_sluicegate_internal_Engine_address(
 /// Starts the call in a frame. Returns 0 if the reply is in the frame, and else a pending reply.
 ///
 /// # Safety
-/// `engine` is 0 or alive. The frame is this thread's alone, and has `length` and [`FRAME_BYTES_MIN`] bytes.
+/// `engine` is 0 or alive. The frame is this thread's alone, and has `length` bytes, which
+/// include the room for a reply.
 #[unsafe(no_mangle)]
 unsafe extern "system" fn Java_dev_sluicegate_internal_Engine_start(
     _: JNIEnv<'_>,
@@ -60,20 +61,13 @@ unsafe extern "system" fn Java_dev_sluicegate_internal_Engine_start(
     length: jint,
 ) -> jlong {
     // SAFETY: the caller's promise.
-    let (engine, call) = unsafe {
-        let call = std::slice::from_raw_parts(frame as *const u8, length as usize);
-        ((engine as *const Engine).as_ref(), call)
+    let (engine, frame) = unsafe {
+        let frame = std::slice::from_raw_parts_mut(frame as *mut u8, length as usize);
+        ((engine as *const Engine).as_ref(), frame)
     };
-    match catch(|| calls::start(engine, Reader::new(call))) {
-        Ok(Replied::Short(reply)) => {
-            const { assert!(size_of::<frame::Short>() <= FRAME_BYTES_MIN) };
-            // SAFETY: the frame is large enough, and nothing borrows the call any more.
-            unsafe { (frame as *mut frame::Short).write_unaligned(reply.map(i64::to_le)) };
-            0
-        }
-        Ok(Replied::Later(reply)) => into_pointer(reply),
-        Err(error) => into_pointer::<Later>(Pending::Ready(Err(error))),
-    }
+    let (short, call) = frame.split_at_mut(size_of::<frame::Short>());
+    let short = short.as_chunks_mut().0.try_into().expect("it has that size");
+    calls::start(engine, Reader::new(call), short).map_or(0, |later| Box::into_raw(later) as jlong)
 }
 
 /// Blocks until a pending reply is there.

@@ -24,7 +24,7 @@ pub(crate) fn join(limiter: &Limiter, mut call: Reader<'_>) -> Result<(), Error>
     Ok(())
 }
 
-/// Makes an application's own rules, in Sentinel's JSON, the limiter's.
+/// Makes an application's own rules, in Sentinel's JSON, the limiter's until its store has some.
 pub(crate) fn set_rules(limiter: &Limiter, mut call: Reader<'_>) -> Result<(), Error> {
     let namespace = text(call.bytes())?;
     let files = [
@@ -36,18 +36,19 @@ pub(crate) fn set_rules(limiter: &Limiter, mut call: Reader<'_>) -> Result<(), E
     for omission in &imported.omissions {
         tracing::warn!("sentinel: {omission}");
     }
-    limiter.set_rules(Rules::parse(&imported.yaml).map_err(sluicegate::Error::from)?);
+    let rules = Rules::parse(&imported.yaml).map_err(sluicegate::Error::from)?;
+    limiter.live().set_stand_in_rules(rules.into());
     Ok(())
 }
 
-pub(crate) fn flow(limiter: &Limiter, mut call: Reader<'_>) -> Replied {
+pub(crate) fn flow(limiter: &Limiter, mut call: Reader<'_>, short: &mut Short) -> Replied {
     let mut digits = itoa::Buffer::new();
     let (id, count, is_prioritized) = (digits.format(call.long()), call.long(), call.flag());
     let action = if is_prioritized { Action::Borrow(BORROW_MAX) } else { Action::Take };
-    decide(limiter, &[&[(b"flow_id", id.as_bytes())]], count, action)
+    decide(limiter, &[&[(b"flow_id", id.as_bytes())]], count, action, short)
 }
 
-pub(crate) fn param_flow(limiter: &Limiter, mut call: Reader<'_>) -> Replied {
+pub(crate) fn param_flow(limiter: &Limiter, mut call: Reader<'_>, short: &mut Short) -> Replied {
     let (mut digits, mut values) = (itoa::Buffer::new(), Pairs::new());
     let (id, count) = (digits.format(call.long()), call.long());
     call.pairs(&mut values);
@@ -57,33 +58,42 @@ pub(crate) fn param_flow(limiter: &Limiter, mut call: Reader<'_>) -> Replied {
         .map(|&(kind, value)| [id, (b"param", value), (b"param_type", kind)])
         .collect();
     let parts: SmallVec<[_; 2]> = described.iter().map(|attributes| &attributes[..]).collect();
-    decide(limiter, &parts, count, Action::Take)
+    decide(limiter, &parts, count, Action::Take, short)
 }
 
 /// Decides one item for each of `parts`, all or nothing. The reply is a status, what remains and a
 /// wait in milliseconds.
-fn decide(limiter: &Limiter, parts: &[&[Attribute<'_>]], count: u64, action: Action) -> Replied {
+fn decide(
+    limiter: &Limiter,
+    parts: &[&[Attribute<'_>]],
+    count: u64,
+    action: Action,
+    short: &mut Short,
+) -> Replied {
     let item = |attributes| Item::new(attributes, count).action(action).without_ticket();
     let items: SmallVec<[_; 2]> = parts.iter().copied().map(item).collect();
-    match limiter.decide(&items) {
+    *short = match limiter.decide(&items) {
         Pending::Ready(decision)
             if decision.is_allowed() && decision.rule().is_none() && limiter.lacks_rule(parts) =>
         {
-            Replied::Short(short(NO_RULE_EXISTS, 0, 0))
+            fields(NO_RULE_EXISTS, 0, 0)
         }
-        Pending::Ready(decision) => Replied::Short(reply(&decision)),
-        later => Replied::Later(later.map(|decision| Ok(Writer::of_short(reply(&decision))))),
-    }
+        Pending::Ready(decision) => reply(&decision),
+        later => {
+            return Some(Box::new(later.map(|decision| Ok(Writer::of_short(reply(&decision))))));
+        }
+    };
+    None
 }
 
 fn reply(decision: &Decision) -> Short {
     let status = if decision.is_allowed() { OK } else { BLOCKED };
-    short(status, decision.remaining().unwrap_or(u64::MAX), decision.wait_ms())
+    fields(status, decision.remaining().unwrap_or(u64::MAX), decision.wait_ms())
 }
 
-fn short(status: i64, remaining: u64, wait_ms: u64) -> Short {
+fn fields(status: i64, remaining: u64, wait_ms: u64) -> Short {
     let clamp = |number: u64| i64::from(i32::try_from(number).unwrap_or(i32::MAX));
     let mut reply = Short::default();
-    reply[1..4].copy_from_slice(&[status, clamp(remaining), clamp(wait_ms)]);
+    reply[..3].copy_from_slice(&[status, clamp(remaining), clamp(wait_ms)].map(i64::to_le_bytes));
     reply
 }

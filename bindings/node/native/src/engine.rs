@@ -1,13 +1,15 @@
 //! The limiter behind JavaScript's `Limiter`.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
 use napi::Env;
-use napi::bindgen_prelude::{Buffer, Either3, Object};
+use napi::bindgen_prelude::{Buffer, Either3, Function, Object};
 use napi_derive::napi;
 use sluicegate_bindings::{
-    Answer, Attribute, Error, HttpHead, HttpReply, Limiter, Options, Pending, Request, complete,
+    Answer, Attribute, Checking, Error, HttpHead, HttpReply, Limiter, Options, Pending, Request,
+    complete,
 };
 use smallvec::SmallVec;
 
@@ -16,7 +18,9 @@ use crate::exchange::{Decisions, Texts};
 use crate::later::{Finished, Parcel, in_background, promise};
 use crate::spelling::Spelling;
 use crate::ticket::Ticket;
-use crate::{Result, internal, invalid, logs, thrown};
+use crate::{Result, internal, logs, thrown};
+
+const NOT_OPEN: &str = "the limiter is not open yet";
 
 /// A check's ticket, the reply to an HTTP request, or a promise of one of those.
 type Returned<'env> = Option<Either3<Ticket, Reply, Object<'env>>>;
@@ -33,9 +37,51 @@ pub struct Reply {
 pub struct Engine {
     options: Options,
     limiter: Arc<OnceLock<Limiter>>,
-    request: Buffer,
-    decisions: Decisions,
+    exchange: Rc<Exchange>,
     spelling: RefCell<Spelling>,
+}
+
+/// What an engine shares with its [checker](Engine::checker). Nothing calls JavaScript under a borrow.
+struct Exchange {
+    request: Buffer,
+    decisions: RefCell<Decisions>,
+    rest: Cell<Option<Rest>>,
+}
+
+/// What the buffer could not say of the latest check.
+enum Rest {
+    Ticket(Box<Ticket>),
+    Checking(Box<Checking>),
+}
+
+impl Exchange {
+    /// The request is its attributes, and then its id if it has one.
+    #[inline(always)]
+    fn check(&self, limiter: &Limiter) {
+        let decisions = &mut *self.decisions.borrow_mut();
+        let (length, cost) = decisions.asked();
+        let (mut texts, mut id) = (Texts::new(&self.request, length), None);
+        let mut attributes = SmallVec::<[Attribute<'_>; 8]>::new();
+        while let Some(text) = texts.next() {
+            match texts.next() {
+                Some(value) => attributes.push((text, value)),
+                None => id = Some(text),
+            }
+        }
+        let mut request = Request::new(&attributes);
+        (request.cost, request.id) = (cost, id);
+        let checked = limiter.check_in_place(
+            &request,
+            #[inline(always)]
+            |decision, ticket| {
+                decisions.write(decision);
+                ticket.map(|ticket| Rest::Ticket(Box::new(ticket.into())))
+            },
+        );
+        let rest = checked.unwrap_or_else(|checking| Some(Rest::Checking(checking)));
+        decisions.set_has_more(rest.is_some());
+        self.rest.set(rest);
+    }
 }
 
 #[napi]
@@ -53,8 +99,9 @@ impl Engine {
         if let Some(clock) = clock {
             options.set_clock(clock.inner.clone());
         }
-        let (decisions, spelling) = (Decisions::new(decision), RefCell::default());
-        Ok(Self { options, limiter: Arc::default(), request, decisions, spelling })
+        let decisions = RefCell::new(Decisions::new(decision));
+        let exchange = Rc::new(Exchange { request, decisions, rest: Cell::new(None) });
+        Ok(Self { options, limiter: Arc::default(), exchange, spelling: RefCell::default() })
     }
 
     #[napi]
@@ -63,40 +110,39 @@ impl Engine {
         in_background(env, move || Limiter::open(options).map(|opened| _ = place.set(opened)))
     }
 
-    /// The request is the first `length` bytes of its buffer: its attributes, and its id if it has one.
+    /// A function that makes the check in the buffers, once the limiter is open. It has no receiver and
+    /// no arguments, since finding those behind JavaScript's values costs more than the check.
     #[napi]
-    pub fn check<'env>(
-        &mut self,
-        env: &'env Env,
-        length: u32,
-        cost: f64,
-    ) -> Result<Returned<'env>> {
-        let (mut texts, mut id) = (self.texts(length)?, None);
-        let mut attributes = SmallVec::<[Attribute<'_>; 8]>::new();
-        while let Some(text) = texts.next() {
-            match texts.next() {
-                Some(value) => attributes.push((text, value)),
-                None => id = Some(text),
-            }
+    pub fn checker<'env>(&self, env: &'env Env) -> Result<Function<'env, (), ()>> {
+        let (exchange, limiter) = (Rc::clone(&self.exchange), Arc::clone(&self.limiter));
+        let checker = env.create_function_from_closure("check", move |_| {
+            exchange.check(limiter.get().ok_or_else(|| napi::Error::from_reason(NOT_OPEN))?);
+            Ok(())
+        });
+        checker.map_err(internal)
+    }
+
+    /// The rest of a check that has more to say.
+    #[napi]
+    pub fn rest<'env>(&self, env: &'env Env) -> Result<Returned<'env>> {
+        match self.exchange.rest.take() {
+            Some(Rest::Ticket(ticket)) => Ok(Some(Either3::A(*ticket))),
+            Some(Rest::Checking(checking)) => self.deliver(env, *checking, Finished::Check),
+            None => Err(internal("the check has no more to say")),
         }
-        let mut request = Request::new(&attributes);
-        (request.cost, request.id) = (cost as u64, id);
-        let pending = self.limiter()?.check(&request);
-        drop(attributes);
-        self.deliver(env, pending, Finished::Check)
     }
 
     /// The request is its method, target and peer, `headers` names and values, and its attributes.
     #[napi]
     pub fn check_http<'env>(
-        &mut self,
+        &self,
         env: &'env Env,
         length: u32,
         headers: u32,
         ignores_case: bool,
         cost: f64,
     ) -> Result<Returned<'env>> {
-        let mut texts = self.texts(length)?;
+        let mut texts = Texts::new(&self.exchange.request, length);
         let [method, target, peer] = [(); 3].map(|()| texts.next().unwrap_or_default());
         let headers: Vec<_> = texts.pairs(headers as usize).collect();
         let mut attributes: Vec<_> = texts.pairs(usize::MAX).collect();
@@ -113,30 +159,25 @@ impl Engine {
     }
 
     #[napi]
-    pub fn settle<'env>(
-        &mut self,
-        env: &'env Env,
-        id: String,
-        cost: f64,
-    ) -> Result<Returned<'env>> {
+    pub fn settle<'env>(&self, env: &'env Env, id: String, cost: f64) -> Result<Returned<'env>> {
         let pending = self.limiter()?.settle(id.as_bytes(), cost as u64);
         self.deliver(env, pending, Finished::Other)
     }
 
     /// Gives what the call would have given, had it been able to answer at once.
     #[napi]
-    pub fn unpack<'env>(&mut self, parcel: &mut Parcel) -> Result<Returned<'env>> {
+    pub fn unpack<'env>(&self, parcel: &mut Parcel) -> Result<Returned<'env>> {
         self.finish(parcel.take().ok_or_else(|| internal("a result was unpacked twice"))?)
     }
 
     #[napi]
     pub fn name(&self, index: u32) -> Option<&'static str> {
-        self.decisions.names.get(index as usize).copied()
+        self.exchange.decisions.borrow().names.get(index as usize).copied()
     }
 
     #[napi]
     pub fn would_deny(&self) -> Vec<&'static str> {
-        self.decisions.would_deny.clone()
+        self.exchange.decisions.borrow().would_deny.clone()
     }
 
     #[napi]
@@ -158,22 +199,12 @@ impl Engine {
 }
 
 impl Engine {
-    #[inline(always)]
     fn limiter(&self) -> Result<&Limiter> {
-        self.limiter.get().ok_or_else(|| internal("the limiter is not open yet"))
+        self.limiter.get().ok_or_else(|| internal(NOT_OPEN))
     }
 
-    #[inline(always)]
-    fn texts(&self, length: u32) -> Result<Texts<'_>> {
-        self.request
-            .get(..length as usize)
-            .map(Texts)
-            .ok_or_else(|| invalid("the request is too long"))
-    }
-
-    #[inline(always)]
     fn deliver<'env, T: Send + 'static>(
-        &mut self,
+        &self,
         env: &'env Env,
         pending: Pending<std::result::Result<T, Error>>,
         finished: fn(std::result::Result<T, Error>) -> Finished,
@@ -186,10 +217,9 @@ impl Engine {
         Ok(Some(Either3::C(promise)))
     }
 
-    #[inline(always)]
-    fn finish<'env>(&mut self, finished: Finished) -> Result<Returned<'env>> {
-        let mut write = |answer: Answer| {
-            self.decisions.write(&answer.decision);
+    fn finish<'env>(&self, finished: Finished) -> Result<Returned<'env>> {
+        let write = |answer: Answer| {
+            self.exchange.decisions.borrow_mut().write(&answer.decision);
             answer.ticket.map(Ticket::from)
         };
         match finished {

@@ -8,9 +8,13 @@ use sluicegate_bindings::Decision;
 /// The numbers of a decision.
 const FIELDS: usize = 10;
 const ABSENT: f64 = -1.0;
+/// The numbers that follow a decision's: a check's length and cost, and whether it has more to say.
+const LENGTH: usize = FIELDS;
+const COST: usize = FIELDS + 1;
+const HAS_MORE: usize = FIELDS + 2;
 
 /// The texts of a request, each after its length in four bytes.
-pub(crate) struct Texts<'a>(pub(crate) &'a [u8]);
+pub(crate) struct Texts<'a>(&'a [u8]);
 
 impl<'a> Iterator for Texts<'a> {
     type Item = &'a [u8];
@@ -25,6 +29,12 @@ impl<'a> Iterator for Texts<'a> {
 }
 
 impl<'a> Texts<'a> {
+    /// Those in the first `length` bytes of a buffer.
+    #[inline(always)]
+    pub(crate) fn new(buffer: &'a [u8], length: u32) -> Self {
+        Self(&buffer[..buffer.len().min(length as usize)])
+    }
+
     /// Takes names and values, up to `count` of each.
     #[inline(always)]
     pub(crate) fn pairs(&mut self, count: usize) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
@@ -45,6 +55,18 @@ pub(crate) struct Decisions {
 impl Decisions {
     pub(crate) fn new(numbers: Buffer) -> Self {
         Self { numbers, indices: HashMap::default(), names: Vec::new(), would_deny: Vec::new() }
+    }
+
+    /// The length and the cost of the check in the request's buffer.
+    #[inline(always)]
+    pub(crate) fn asked(&self) -> (u32, u64) {
+        let number = |index: usize| f64::from_ne_bytes(self.numbers.as_chunks().0[index]);
+        (number(LENGTH) as u32, number(COST) as u64)
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_has_more(&mut self, has_more: bool) {
+        self.numbers.as_chunks_mut().0[HAS_MORE] = f64::from(has_more).to_ne_bytes();
     }
 
     #[inline(always)]

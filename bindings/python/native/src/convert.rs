@@ -59,8 +59,9 @@ pub(crate) fn with_attributes<T>(
     work: impl FnOnce(&[Attribute<'_>]) -> T,
 ) -> PyResult<T> {
     let mut items = SmallVec::<[_; 8]>::new();
-    match mapping.cast::<PyDict>() {
-        Ok(dict) => items.extend(dict.iter()),
+    // Under the stable ABI only the test for an exact type is no call into Python.
+    match mapping.cast_exact::<PyDict>() {
+        Ok(dict) => dict.iter().for_each(|item| items.push(item)),
         Err(_) => {
             for item in mapping.cast::<PyMapping>()?.items()? {
                 items.push(item.extract()?);
@@ -102,8 +103,12 @@ fn as_text<'py>(
 
 #[inline(always)]
 pub(crate) fn bytes<'a>(text: &'a Bound<'_, PyAny>) -> PyResult<&'a [u8]> {
-    match text.cast::<PyBytes>() {
-        Ok(bytes) => Ok(bytes.as_bytes()),
-        Err(_) => text.cast::<PyString>()?.to_str().map(str::as_bytes).map_err(invalid),
-    }
+    let text = if let Ok(text) = text.cast_exact::<PyString>() {
+        text
+    } else if let Ok(bytes) = text.cast::<PyBytes>() {
+        return Ok(bytes.as_bytes());
+    } else {
+        text.cast::<PyString>()?
+    };
+    text.to_str().map(str::as_bytes).map_err(invalid)
 }

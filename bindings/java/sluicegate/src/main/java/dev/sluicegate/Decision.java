@@ -15,15 +15,14 @@ import java.util.concurrent.TimeUnit;
  * Whether a request may go ahead, and the state of the rule that came closest to stopping it.
  *
  * <p>Under a concurrency, breaker or adaptive rule, or one that counts errors, it holds a {@link
- * Ticket}. Closing the decision ends that as a success, unless it has been ended already:
+ * Ticket}. {@link #run} ends that by how the work ends:
  *
  * <pre>{@code
- * try (Decision decision = limiter.check("api", "pay")) {
- *   if (decision.isAllowed() && !pay()) {
- *     decision.ticket().fail();
- *   }
- * }
+ * Decision decision = limiter.check("api", "pay");
+ * return decision.isAllowed() ? decision.run(() -> bank.pay(order)) : busy();
  * }</pre>
+ *
+ * <p>Closing the decision ends it as a success, unless it has been ended already.
  */
 public final class Decision implements AutoCloseable {
   private static final int ALLOWED = 1;
@@ -112,6 +111,33 @@ public final class Decision implements AutoCloseable {
       ticket.abandon();
       throw interrupted;
     }
+  }
+
+  /**
+   * Waits for the request's turn and does its work. If that throws, the ticket ends as an error.
+   *
+   * @throws IllegalStateException if the request was denied
+   */
+  public <T, E extends Exception> T run(Work<T, E> work) throws E, InterruptedException {
+    if (!isAllowed()) {
+      throw new IllegalStateException("the request was " + this);
+    }
+    awaitTurn();
+    try {
+      T result = work.call();
+      ticket.done(true, ticket.elapsed());
+      return result;
+    } catch (Throwable failure) {
+      ticket.fail();
+      throw failure;
+    }
+  }
+
+  /** The work of an admitted request. */
+  @FunctionalInterface
+  public interface Work<T, E extends Exception> {
+    /** Does it. */
+    T call() throws E;
   }
 
   /** Whether it was made by {@code on_failure}, because the store was unreachable. */

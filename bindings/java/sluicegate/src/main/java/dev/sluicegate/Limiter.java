@@ -38,16 +38,13 @@ public final class Limiter implements AutoCloseable {
 
   /** Decides a request of cost 1 with one attribute, which is absent if its value is null. */
   public Decision check(String name, String value) {
-    Objects.requireNonNull(name, "a name is null");
-    Frame frame = Frame.of(Call.CHECK).putInt(1).putText(name).putText(value);
-    return engine.call(frame.putFlag(false), Decision::new);
+    return engine.call(Frame.ofAttribute(name, value), Decision::new);
   }
 
   /** Decides a request of cost 1 with these attributes, whose names and values alternate. */
   public Decision check(String... namesAndValues) {
     int count = Request.requirePairs(namesAndValues).length;
-    Frame frame = Frame.of(Call.CHECK).putPairs(namesAndValues, count);
-    return engine.call(frame.putFlag(false), Decision::new);
+    return engine.call(Frame.of(Call.CHECK_ATTRIBUTES, namesAndValues, count), Decision::new);
   }
 
   /** Decides a request of cost 1 with these attributes. */

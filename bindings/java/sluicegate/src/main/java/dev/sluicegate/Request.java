@@ -96,7 +96,7 @@ public final class Request {
   }
 
   Frame frame(int call) {
-    Frame frame = Frame.of(call).putPairs(attributes, count).putFlag(true);
+    Frame frame = Frame.of(call, attributes, count);
     frame.putLong(cost).putText(id).putText(traceId).putFlag(head != null);
     return head != null ? head.write(frame) : frame;
   }

@@ -12,6 +12,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
@@ -61,6 +62,32 @@ class LimiterTest {
         var key = new StringBuilder("x".repeat(i % 50 == 0 ? 5000 : 0));
         random.ints(random.nextInt(4), 0, alphabet.length).forEach(it -> key.append(alphabet[it]));
         assertEquals(seen.add(key.toString()), limiter.check("user", key.toString()).isAllowed());
+      }
+    }
+  }
+
+  /** A thread's frame keeps the names of its last check, through whatever other calls come. */
+  @Test
+  void eachCheckHasItsOwnNames() {
+    String[] names = {"user", "uses", "api", "名", "a", "b", "c", "d", "e", "f"};
+    var random = new Random(18);
+    var seen = new HashSet<String>();
+    try (Limiter limiter = limiter(ONE_EACH)) {
+      for (int i = 0; i < 3000; i++) {
+        int first = random.nextInt(2);
+        String[] attributes = new String[2 * (random.nextBoolean() ? 1 : 1 + random.nextInt(9))];
+        String value = "v".repeat(i % 100 == 0 ? 8000 : random.nextInt(20)) + random.nextInt(50);
+        Arrays.setAll(attributes, at -> at % 2 == 0 ? names[first + at / 2] : value);
+        Decision decision =
+            switch (random.nextInt(3)) {
+              case 0 -> limiter.check(attributes[0], attributes[1]);
+              case 1 -> limiter.check(attributes);
+              default -> limiter.check(Request.of(attributes));
+            };
+        assertEquals(seen.add(first == 0 ? value : null), decision.isAllowed());
+        if (i % 7 == 0) {
+          assertEquals(seen.size(), limiter.status().allowed());
+        }
       }
     }
   }
@@ -153,6 +180,18 @@ class LimiterTest {
         decision.ticket().fail();
       }
       assertEquals(Optional.of(Reason.BREAKER_OPEN), limiter.check().reason());
+    }
+  }
+
+  @Test
+  void runCountsExceptionsAsErrors() throws Exception {
+    try (Limiter limiter = limiter("rules: [{name: pin, limit: 2/day, count: errors}]")) {
+      for (int i = 0; i < 2; i++) {
+        assertEquals("right", limiter.check().run(() -> "right"));
+        assertThrows(
+            NumberFormatException.class, () -> limiter.check().run(() -> Integer.valueOf("")));
+      }
+      assertThrows(IllegalStateException.class, () -> limiter.check().run(() -> "right"));
     }
   }
 

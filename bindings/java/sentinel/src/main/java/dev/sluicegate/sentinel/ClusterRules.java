@@ -45,14 +45,11 @@ final class ClusterRules {
         .put("controlBehavior", rule.getControlBehavior())
         .put("warmUpPeriodSec", rule.getWarmUpPeriodSec())
         .put("maxQueueingTimeMs", rule.getMaxQueueingTimeMs())
-        .put("clusterMode", true)
-        .put(
-            "clusterConfig",
-            new Json()
-                .put("flowId", cluster.getFlowId())
-                .put("thresholdType", cluster.getThresholdType())
-                .put("sampleCount", cluster.getSampleCount())
-                .put("windowIntervalMs", cluster.getWindowIntervalMs()));
+        .putCluster(
+            cluster.getFlowId(),
+            cluster.getThresholdType(),
+            cluster.getSampleCount(),
+            cluster.getWindowIntervalMs());
   }
 
   /** A class of its own, which is loaded only beside the jar that it needs. */
@@ -76,14 +73,11 @@ final class ClusterRules {
           .put("durationInSec", rule.getDurationInSec())
           .put("burstCount", rule.getBurstCount())
           .put("paramFlowItemList", items.map(ParameterRules::item).collect(Collectors.toList()))
-          .put("clusterMode", true)
-          .put(
-              "clusterConfig",
-              new Json()
-                  .put("flowId", cluster.getFlowId())
-                  .put("thresholdType", cluster.getThresholdType())
-                  .put("sampleCount", cluster.getSampleCount())
-                  .put("windowIntervalMs", cluster.getWindowIntervalMs()));
+          .putCluster(
+              cluster.getFlowId(),
+              cluster.getThresholdType(),
+              cluster.getSampleCount(),
+              cluster.getWindowIntervalMs());
     }
 
     private static Json item(ParamFlowItem item) {
@@ -112,6 +106,17 @@ final class ClusterRules {
       }
       fields.append('"');
       return this;
+    }
+
+    /** Adds a rule's cluster config, for which Sentinel has two classes with no common type. */
+    Json putCluster(Long flowId, int thresholdType, int sampleCount, int windowIntervalMs) {
+      Json config =
+          new Json()
+              .put("flowId", flowId)
+              .put("thresholdType", thresholdType)
+              .put("sampleCount", sampleCount)
+              .put("windowIntervalMs", windowIntervalMs);
+      return put("clusterMode", true).put("clusterConfig", config);
     }
 
     @Override

@@ -22,8 +22,8 @@ import java.util.function.Supplier;
 /**
  * This process as a node of the fleet.
  *
- * <p>Its rules are those that {@code sluicegate.rules} names, or else the store's. If the store has
- * answered and has none, they are from then on the application's own rules in cluster mode.
+ * <p>Its rules are those that {@code sluicegate.rules} names, or else the store's. While the store
+ * has answered and has none, they are the application's own rules in cluster mode.
  */
 final class Node {
   /** Ids come from the application's rules, so only a caller that makes them up has more. */

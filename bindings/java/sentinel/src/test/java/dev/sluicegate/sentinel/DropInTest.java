@@ -2,6 +2,7 @@ package dev.sluicegate.sentinel;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
+import dev.sluicegate.Limiter;
 import dev.sluicegate.testing.Server;
 import java.io.BufferedReader;
 import java.io.File;
@@ -57,6 +58,21 @@ class DropInTest {
       assertEquals("4", second.ask("coupons 5 v\"ip"));
       assertEquals("3", second.ask("coupons-of-double 1e7"));
       assertEquals("5", second.ask("coupons-of-object"), "left to Sentinel, which lets it pass");
+    }
+  }
+
+  @Test
+  void rulesPushedLaterOutrankTheApplications() throws Exception {
+    String blocking = "rules: [{name: blocked, match: {flow_id: 101}, limit: 0/s}]";
+    try (Server redis = Server.redis();
+        var instance = new Instance(ClassPath.SENTINEL_CORE_ALONE, redis)) {
+      instance.ask("rule 3600000 " + GLOBAL);
+      assertEquals("2", instance.ask("orders 2"));
+      var sharing =
+          Limiter.builder().store(redis.url()).rulesText(blocking).option("share-rules", true);
+      try (Limiter operator = sharing.build()) {
+        Server.waitUntil("the store's rules", () -> instance.ask("orders 1").equals("0"));
+      }
     }
   }
 

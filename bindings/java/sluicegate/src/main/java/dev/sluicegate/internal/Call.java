@@ -13,6 +13,7 @@ public final class Call {
   public static final int SENTINEL_RULES = 8;
   public static final int SENTINEL_FLOW = 9;
   public static final int SENTINEL_PARAM_FLOW = 10;
+  public static final int CHECK_ATTRIBUTES = 11;
 
   private Call() {}
 }

@@ -50,7 +50,7 @@ public final class Engine {
   public <T> T call(Frame frame, Function<Reply, T> read) {
     long pending;
     try {
-      pending = start(pointer, frame.address(), frame.length());
+      pending = start(pointer, frame.address(), frame.capacity());
       if (pending == 0) {
         return read.apply(new Reply(frame));
       }
@@ -71,7 +71,7 @@ public final class Engine {
       Frame frame, Function<Reply, T> read, Consumer<T> discard) {
     long pending;
     try {
-      pending = start(pointer, frame.address(), frame.length());
+      pending = start(pointer, frame.address(), frame.capacity());
       if (pending == 0) {
         return CompletableFuture.completedFuture(read.apply(new Reply(frame)));
       }

@@ -3,12 +3,13 @@ package dev.sluicegate.internal;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Objects;
-import java.util.Queue;
-import java.util.concurrent.ConcurrentLinkedQueue;
 
 /** A call, written where the native library can read it. {@code frame.rs} has the encoding. */
 public final class Frame {
-  /** The native library counts on this much room for a reply. */
+  /** A short reply is written ahead of the call, and so leaves the call's names for the next. */
+  private static final int CALL_AT = 9 * Long.BYTES;
+
+  private static final int ARGUMENTS_AT = CALL_AT + Integer.BYTES;
   private static final int BYTES_MIN = 4096;
 
   /** A frame that has grown beyond this is not kept for the next call. */
@@ -19,39 +20,92 @@ public final class Frame {
 
   private static final int UTF8_BYTES_PER_CHAR_MAX = 3;
 
-  private static final ThreadLocal<Frame> OWN = ThreadLocal.withInitial(() -> new Frame(false));
+  private static final int KNOWN_NAMES_MAX = 8;
+  private static final int UNKNOWN = -1;
+  private static final int ASCII = 0x7f;
+  private static final int LATIN_1 = 0xff;
 
-  /** Virtual threads are too many to own a frame each. They borrow one, but never while parked. */
-  private static final Queue<Frame> POOL = new ConcurrentLinkedQueue<>();
-
-  private final boolean pooled;
+  private final int slot;
   private ByteBuffer buffer;
   private long address;
   private int length;
 
-  private Frame(boolean pooled) {
-    this.pooled = pooled;
+  /**
+   * The attributes' names that the buffer holds. A caller mostly gives the same constants again.
+   */
+  private final String[] names = new String[KNOWN_NAMES_MAX];
+
+  private int nameCount = UNKNOWN;
+  private int valuesAt;
+
+  Frame(int slot) {
+    this.slot = slot;
     use(ByteBuffer.allocateDirect(BYTES_MIN));
   }
 
   /** Starts a {@link Call}. No other call may be made on this thread until this one has been. */
   public static Frame of(int call) {
-    Frame frame = VirtualThreads.isCurrent() ? borrow() : OWN.get();
-    frame.length = 0;
+    Frame frame = Frames.take();
+    frame.nameCount = UNKNOWN;
+    frame.length = CALL_AT;
     return frame.putInt(call);
   }
 
-  private static Frame borrow() {
-    Frame frame = POOL.poll();
-    return frame != null ? frame : new Frame(true);
+  /** Starts a check with the first {@code count} of some names and values, which alternate. */
+  public static Frame of(int call, String[] attributes, int count) {
+    Frame frame = Frames.take();
+    if (!frame.hasNames(attributes, count)) {
+      frame.writeNames(attributes, count);
+    }
+    frame.buffer.putInt(CALL_AT, call);
+    int at = frame.valuesAt;
+    for (int i = 1; i < count; i += 2) {
+      at = frame.write(at, attributes[i], ASCII);
+    }
+    frame.length = at;
+    return frame;
+  }
+
+  /** A whole {@link Call#CHECK_ATTRIBUTES} with one attribute, which takes no array. */
+  public static Frame ofAttribute(String name, String value) {
+    Frame frame = Frames.take();
+    if (frame.nameCount != 1 || frame.names[0] != name) {
+      frame.writeNames(new String[] {name, value}, 2);
+    }
+    frame.buffer.putInt(CALL_AT, Call.CHECK_ATTRIBUTES);
+    frame.write(frame.valuesAt, value, ASCII);
+    return frame;
+  }
+
+  private boolean hasNames(String[] attributes, int count) {
+    boolean same = 2 * nameCount == count;
+    for (int i = 0; same && i < nameCount; i++) {
+      same = names[i] == attributes[2 * i];
+    }
+    return same;
+  }
+
+  private void writeNames(String[] attributes, int count) {
+    nameCount = UNKNOWN;
+    int start = ARGUMENTS_AT + Integer.BYTES;
+    int at = start;
+    for (int i = 0; i < count / 2; i++) {
+      String name = Objects.requireNonNull(attributes[2 * i], "a name is null");
+      names[i % KNOWN_NAMES_MAX] = name;
+      at = write(at, name, ASCII);
+    }
+    buffer.putInt(ARGUMENTS_AT, at - start);
+    valuesAt = at;
+    nameCount = count / 2 <= KNOWN_NAMES_MAX ? count / 2 : UNKNOWN;
   }
 
   void release() {
-    if (buffer.capacity() > KEPT_BYTES_MAX) {
+    if (capacity() > KEPT_BYTES_MAX) {
+      nameCount = UNKNOWN;
       use(ByteBuffer.allocateDirect(BYTES_MIN));
     }
-    if (pooled) {
-      POOL.add(this);
+    if (slot != Frames.NOT_BORROWED) {
+      Frames.giveBack(slot, this);
     }
   }
 
@@ -65,8 +119,8 @@ public final class Frame {
     return address;
   }
 
-  int length() {
-    return length;
+  int capacity() {
+    return buffer.capacity();
   }
 
   ByteBuffer buffer() {
@@ -75,14 +129,14 @@ public final class Frame {
 
   /** Adds an {@code i32}. */
   public Frame putInt(int number) {
-    reserve(Integer.BYTES).putInt(length, number);
+    reserve(length + Integer.BYTES).putInt(length, number);
     length += Integer.BYTES;
     return this;
   }
 
   /** Adds an {@code i64}. */
   public Frame putLong(long number) {
-    reserve(Long.BYTES).putLong(length, number);
+    reserve(length + Long.BYTES).putLong(length, number);
     length += Long.BYTES;
     return this;
   }
@@ -94,12 +148,14 @@ public final class Frame {
 
   /** Adds text in UTF-8, or null. */
   public Frame putText(String text) {
-    return put(text, 0x80);
+    length = write(length, text, ASCII);
+    return this;
   }
 
   /** Adds what a web server has read from the wire as Latin-1, in the bytes that were sent. */
   public Frame putWireText(String text) {
-    return put(text, 0x100);
+    length = write(length, text, LATIN_1);
+    return this;
   }
 
   /** Adds the first {@code count} of some names and values, which alternate. */
@@ -112,21 +168,32 @@ public final class Frame {
     return this;
   }
 
-  private Frame put(String text, int firstWideChar) {
+  /**
+   * Writes text, and returns where it ends. If no character is above {@code narrowMax}, each is one
+   * byte. They go eight at a time, since each write to a buffer is checked.
+   */
+  private int write(int at, String text, int narrowMax) {
+    int start = at + Integer.BYTES;
     if (text == null) {
-      return putInt(-1);
+      reserve(start).putInt(at, -1);
+      return start;
     }
     int chars = text.length();
-    ByteBuffer out = reserve(Integer.BYTES + (long) chars * UTF8_BYTES_PER_CHAR_MAX);
-    int start = length + Integer.BYTES;
-    int narrow = 0;
-    for (; narrow < chars && text.charAt(narrow) < firstWideChar; narrow++) {
-      out.put(start + narrow, (byte) text.charAt(narrow));
+    ByteBuffer out = reserve(start + (long) chars * UTF8_BYTES_PER_CHAR_MAX + Long.BYTES);
+    int seen = 0;
+    for (int done = 0; done < chars; done += Long.BYTES) {
+      long word = 0;
+      // A loop of fixed length is unrolled. What it writes past the text is never read.
+      for (int i = Long.BYTES - 1; i >= 0; i--) {
+        char unit = text.charAt(Math.min(done + i, chars - 1));
+        seen |= unit;
+        word = word << Byte.SIZE | unit;
+      }
+      out.putLong(start + done, word);
     }
-    int end = narrow == chars ? start + chars : putWide(text, start);
-    out.putInt(length, end - start);
-    length = end;
-    return this;
+    int end = seen <= narrowMax ? start + chars : putWide(text, start);
+    out.putInt(at, end - start);
+    return end;
   }
 
   /** Unlike {@code getBytes}, this keeps half a surrogate pair, so that no two keys merge. */
@@ -146,8 +213,8 @@ public final class Frame {
   }
 
   private ByteBuffer reserve(long bytes) {
-    if (length + bytes > buffer.capacity()) {
-      grow(length + bytes);
+    if (bytes > capacity()) {
+      grow(bytes);
     }
     return buffer;
   }

@@ -12,6 +12,11 @@ final class NativeLibrary {
   static final String PROPERTY = "sluicegate.native.library";
   private static final String FILE = System.mapLibraryName("sluicegate_jni");
 
+  private static final String DIRECTORY_PREFIX = "sluicegate-native-";
+
+  /** A younger copy may be one that another process is about to load. */
+  private static final long LOADING_MILLIS_MAX = 60_000;
+
   private static volatile boolean loaded;
 
   private NativeLibrary() {}
@@ -44,13 +49,12 @@ final class NativeLibrary {
   }
 
   static void loadFromJar(String target) throws IOException {
-    String resource = "/dev/sluicegate/native/" + target + "/" + FILE;
-    try (InputStream library = NativeLibrary.class.getResourceAsStream(resource)) {
+    try (InputStream library = inJar(target)) {
       if (library == null) {
         throw failure("has no native library for " + target + " in its jar", "Build it");
       }
       // Only this user can write to the directory, so nobody can swap the file before it is loaded.
-      Path directory = Files.createTempDirectory("sluicegate");
+      Path directory = Files.createTempDirectory(DIRECTORY_PREFIX);
       Path file = directory.resolve(FILE);
       try {
         Files.copy(library, file);
@@ -59,7 +63,29 @@ final class NativeLibrary {
         // Windows refuses to delete a loaded library.
         if (file.toFile().delete()) {
           Files.delete(directory);
+        } else {
+          deleteEarlierCopies(directory.getParent().toFile());
         }
+      }
+    }
+  }
+
+  /** On Windows, a build by MinGW serves as well as one by Microsoft's compiler. */
+  private static InputStream inJar(String target) {
+    InputStream library =
+        NativeLibrary.class.getResourceAsStream("/dev/sluicegate/native/" + target + "/" + FILE);
+    return library == null && target.endsWith("-msvc")
+        ? inJar(target.replace("-msvc", "-gnu"))
+        : library;
+  }
+
+  /** Deletes what earlier processes had to leave. A copy that is in use refuses. */
+  static void deleteEarlierCopies(File temporary) {
+    File[] directories = temporary.listFiles((parent, name) -> name.startsWith(DIRECTORY_PREFIX));
+    for (File directory : directories == null ? new File[0] : directories) {
+      boolean isOld = System.currentTimeMillis() - directory.lastModified() > LOADING_MILLIS_MAX;
+      if (isOld && new File(directory, FILE).delete()) {
+        directory.delete();
       }
     }
   }

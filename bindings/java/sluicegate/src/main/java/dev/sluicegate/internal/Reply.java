@@ -14,7 +14,6 @@ public final class Reply {
   /** A reply in a frame, which is never an error. */
   Reply(Frame frame) {
     buffer = frame.buffer();
-    at = Long.BYTES;
   }
 
   /** Throws the error that the bytes hold, if they hold one. */

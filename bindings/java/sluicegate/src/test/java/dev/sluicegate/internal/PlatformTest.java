@@ -7,7 +7,13 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import dev.sluicegate.SluicegateException;
 import java.io.DataInputStream;
 import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.attribute.FileTime;
+import java.util.List;
+import java.util.Set;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
@@ -30,6 +36,19 @@ class PlatformTest {
     var failure = assertThrows(SluicegateException.class, () -> NativeLibrary.loadFromJar(target));
     assertTrue(failure.getMessage().contains("ppc64-unknown-aix"), failure.getMessage());
     assertTrue(failure.getMessage().contains("mvn -f bindings/java install"));
+  }
+
+  @Test
+  void onlyOldCopiesOfTheLibraryAreDeleted(@TempDir Path temporary) throws IOException {
+    for (String name : List.of("sluicegate-native-old", "sluicegate-native-new", "other-old")) {
+      Path directory = Files.createDirectory(temporary.resolve(name));
+      Files.createFile(directory.resolve(System.mapLibraryName("sluicegate_jni")));
+      if (name.endsWith("old")) {
+        Files.setLastModifiedTime(directory, FileTime.fromMillis(0));
+      }
+    }
+    NativeLibrary.deleteEarlierCopies(temporary.toFile());
+    assertEquals(Set.of("sluicegate-native-new", "other-old"), Set.of(temporary.toFile().list()));
   }
 
   @Test
