@@ -40,9 +40,7 @@ impl HttpHead<'_> {
         };
         let read = Attributes::read(rules, &head)
             .map_err(|ambiguous| Error::new(ErrorKind::InvalidRequest, ambiguous))?;
-        let read = read.pairs();
-        let others = read.iter().filter(|(name, _)| known.iter().all(|(taken, _)| taken != name));
-        Ok(check(&known.iter().chain(others).copied().collect::<Vec<_>>()))
+        Ok(check(&read.after(known.iter().copied())))
     }
 }
 

@@ -43,6 +43,11 @@ pub enum Error {
     /// The store's address or settings cannot be used.
     #[error("store: {0}")]
     Store(String),
+    /// The node stopped during an outage, and had no data directory to keep its usage in.
+    #[error(
+        "the store is unreachable, so the usage of {0} buckets is lost; a data directory would keep it"
+    )]
+    UsageLost(u64),
     /// A config centre's address or document cannot be used.
     #[error("{0}")]
     Source(String),

@@ -11,6 +11,7 @@ mod emergency;
 pub mod engine;
 mod error;
 pub mod fleet;
+mod inlining;
 mod key;
 pub mod membership;
 pub mod memory;
@@ -35,7 +36,7 @@ pub use emergency::Emergency;
 pub use error::Error;
 pub use key::Key;
 pub use name::RuleName;
-pub use op::{BreakerToken, BucketId, BucketOp, Place, Reason};
+pub use op::{BreakerToken, BucketId, BucketOp, Operation, Place, Reason};
 pub use policy::Policy;
 pub use quota::{
     Concurrency, Family, FixedWindow, LeakyBucket, Quota, SlidingWindow, TokenBucket, WarmUp,

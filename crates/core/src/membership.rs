@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use twox_hash::XxHash3_128;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{Micros, Timestamp};
 
@@ -37,7 +37,7 @@ pub struct Document {
 impl Document {
     /// The document with this text.
     pub fn new(text: &str) -> Self {
-        Self { revision: (XxHash3_128::oneshot(text.as_bytes()) as u64).max(1), text: text.into() }
+        Self { revision: (xxh3_128(text.as_bytes()) as u64).max(1), text: text.into() }
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use parking_lot::RwLock;
-use twox_hash::XxHash3_128;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::Family;
 
@@ -32,7 +32,7 @@ impl RuleName {
             let parent = text.rsplit_once(VARIANT_MARK).map(|(parent, _)| Self::new(parent));
             let mut names = NAMES.write();
             names.get(text).copied().unwrap_or_else(|| {
-                let hash = XxHash3_128::oneshot(text.as_bytes());
+                let hash = xxh3_128(text.as_bytes());
                 // A variant's salt starts as its parent's, which keeps a key's two buckets in one shard.
                 let salt = parent.map_or(hash, |parent| parent.0.salt ^ (hash >> 16));
                 let name = Self(Box::leak(Box::new(Interned { text: text.into(), salt, parent })));

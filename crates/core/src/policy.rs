@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::op::{BucketId, BucketOp};
+use crate::op::{BucketId, BucketOp, BucketOps, Operation, push_with};
 use crate::rules::{OnFailure, Rules, Scope};
 use crate::shares::Shares;
 use crate::stage::{Protections, Stages};
@@ -20,12 +20,17 @@ pub struct Policy {
     switch: (Emergency, Option<Timestamp>),
     /// Whether there are no rules only because their source cannot be reached.
     pub(crate) lacks_rules: bool,
+    /// False if a request that any rule matches is sure to meet a stage or a shadow rule.
+    pub(crate) may_only_take: bool,
 }
 
 pub(crate) struct CompiledRule {
+    name: RuleName,
     pub(crate) mode: Mode,
     pub(crate) scope: Scope,
     pub(crate) on_failure: OnFailure,
+    /// Whether it is enforced and has no stages.
+    pub(crate) only_takes: bool,
     pub(crate) stages: Option<Arc<Stages>>,
     pub(crate) shares: Option<Arc<Shares>>,
 }
@@ -57,15 +62,23 @@ impl Policy {
                 earlier.filter(|it| it.suits(&fresh)).unwrap_or_else(|| Arc::new(fresh))
             });
             CompiledRule {
+                name,
                 mode: rule.mode,
                 scope: rule.scope,
                 on_failure: rule.on_failure,
+                only_takes: rule.mode == Mode::Enforce && Option::is_none(&stages),
                 stages,
                 shares,
             }
         };
+        let list: Arc<[_]> = names.iter().zip(rules.list()).zip(stages).map(compile).collect();
+        let may_take = |rule: &CompiledRule| {
+            rule.only_takes || rule.stages.as_ref().is_some_and(|it| it.only_shares)
+        };
+        let is_in_the_way = |(index, rule)| !may_take(rule) && rules.applies_to_all(index);
         Self {
-            list: names.iter().zip(rules.list()).zip(stages).map(compile).collect(),
+            may_only_take: list.iter().any(may_take) && !list.iter().enumerate().any(is_in_the_way),
+            list,
             index_of: Arc::new(names.into_iter().zip(0..).collect()),
             rules,
             ..self.clone()
@@ -104,6 +117,19 @@ impl Policy {
         Some(&self.list[self.index_of(name)?])
     }
 
+    /// The rule of an operation, which may have been made under other rules.
+    #[inline]
+    pub(crate) fn rule_of(&self, op: &BucketOp<'_>) -> Option<&CompiledRule> {
+        let unmoved = op.rule.and_then(|index| self.list.get(index as usize));
+        unmoved.filter(|rule| rule.name == op.rule_name()).or_else(|| self.find(op.rule_name()))
+    }
+
+    /// Whether the rules have the last word.
+    #[inline(always)]
+    pub(crate) fn is_ruled(&self, now: Timestamp) -> bool {
+        self.switch(now).0 == Emergency::Off && !self.lacks_rules
+    }
+
     /// The position of the switch at `now`, and when it goes back to off.
     #[inline(always)]
     pub fn switch(&self, now: Timestamp) -> (Emergency, Option<Timestamp>) {
@@ -111,6 +137,18 @@ impl Policy {
             (Emergency::Off, _) => (Emergency::Off, None),
             (_, Some(until)) if until <= now => (Emergency::Off, None),
             switch => switch,
+        }
+    }
+
+    /// Adds takes to `ops` in the general form, with what has come of them so far.
+    pub(crate) fn generalize<'a>(&self, takes: &'a [impl Operation], ops: &mut BucketOps<'a>) {
+        for take in takes {
+            let index = take.rule().expect("a take has a rule") as usize;
+            let op = push_with(ops, || {
+                self.list[index].op(index, take.bucket(), take.id(), take.charge())
+            });
+            op.key.set(Key::from_bytes(take.key()));
+            (op.verdict, op.place) = (take.verdict(), take.place());
         }
     }
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 use sluicegate::http::{Ambiguous, Attributes, Head, Headers, TrustedProxies, traceparent};
 use sluicegate::internal::Internal;
 use sluicegate::{Attribute, Decision, Item, Limiter, Pending, Request, RequestError};
-use smallvec::SmallVec;
 
 use crate::access::Access;
 use crate::config::{Config, Recorder};
@@ -91,10 +90,14 @@ impl Context {
     ) -> Result<Pending<Decision>, Ambiguous> {
         let rules = self.limiter.rules();
         let read = Attributes::read(&rules, head)?;
-        let attributes = merge(given, &read);
+        let attributes = read.after(given.iter().copied());
         if let Some(recorder) = self.recorder_of(&attributes, cost) {
             // The record must work without rules, so it is also shown what none of them reads.
-            recorder(self.limiter.now(), &merge(given, &Attributes::read_all(&rules, head)), cost);
+            recorder(
+                self.limiter.now(),
+                &Attributes::read_all(&rules, head).after(given.iter().copied()),
+                cost,
+            );
         }
         Ok(self
             .limiter
@@ -116,13 +119,6 @@ impl Context {
             .as_ref()
             .filter(|_| RequestError::check(attributes.iter().copied(), cost).is_ok())
     }
-}
-
-#[inline]
-fn merge<'a>(given: &[Attribute<'a>], read: &'a Attributes<'_>) -> SmallVec<[Attribute<'a>; 8]> {
-    let read = read.iter().map(|(name, value)| (name.as_bytes(), value.as_ref()));
-    let others = read.filter(|&(name, _)| given.iter().all(|&(taken, _)| taken != name));
-    given.iter().copied().chain(others).collect()
 }
 
 /// A decision with its ticket as text, for a caller in another process.

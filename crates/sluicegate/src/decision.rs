@@ -7,7 +7,9 @@ use std::time::Duration;
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 use sluicegate_core::engine::{Decided, Ruling};
-use sluicegate_core::{BucketOp, Fit, Micros, Policy, Quota, Reason, RequestError, RuleName};
+use sluicegate_core::{
+    BucketOp, Fit, Micros, Operation, Policy, Quota, Reason, RequestError, RuleName,
+};
 
 use crate::node::{Deliver, Node};
 use crate::settling::RequestId;
@@ -22,11 +24,12 @@ use crate::{Pending, SettleError};
 #[must_use = "a request may go ahead only if its decision is allowed"]
 pub struct Decision {
     ruling: Ruling,
-    ticket: Option<Ticket>,
-    notes: Option<Notes>,
+    ticket: Ticket,
+    notes: Notes,
 }
 
-/// What few decisions have. Its drop is out of line, so that dropping a decision stays two tests.
+/// What few decisions have. Its drop is given the box and not the decision, which so can stay in the
+/// caller's registers.
 #[derive(Debug)]
 struct Notes(ManuallyDrop<Option<Box<Rare>>>);
 
@@ -39,13 +42,19 @@ struct Rare {
 }
 
 impl Drop for Notes {
-    #[inline(never)]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.0.take();
+        #[inline(never)]
+        fn free(_: Box<Rare>) {}
+        if let Some(rare) = self.0.take() {
+            free(rare);
+        }
     }
 }
 
 impl Notes {
+    const NONE: Self = Self(ManuallyDrop::new(None));
+
     #[cold]
     fn of(ops: &[BucketOp<'_>], error: Option<RequestError>, is_replayed: bool) -> Self {
         let mut rare = Rare { error, is_replayed, ..Rare::default() };
@@ -59,18 +68,28 @@ impl Notes {
 }
 
 /// Delivers a [`Decision`].
+#[derive(Clone, Copy)]
 pub(crate) struct ToDecision;
 
 impl Deliver for ToDecision {
     type Output = Decision;
 
     #[inline(always)]
-    fn deliver(self, node: &Arc<Node>, _: &Policy, decided: Decided<'_>) -> Decision {
+    fn deliver(
+        self,
+        node: &Arc<Node>,
+        _: &Policy,
+        decided: Decided<'_, impl Operation>,
+    ) -> Decision {
         let would_deny = decided.would_deny();
         let Decided { ruling, ops, receipt, error, is_replayed, .. } = decided;
         let has_notes = error.is_some() || is_replayed || would_deny;
-        let notes = if has_notes { Some(Notes::of(ops, error, is_replayed)) } else { None };
-        Decision { ruling, ticket: receipt.map(|receipt| Ticket::new(node, receipt)), notes }
+        let notes = if has_notes {
+            Notes::of(Operation::all_general(ops).unwrap_or_default(), error, is_replayed)
+        } else {
+            Notes::NONE
+        };
+        Decision { ruling, ticket: Ticket::new(node, receipt), notes }
     }
 
     fn discard(mut decision: Decision) {
@@ -80,19 +99,18 @@ impl Deliver for ToDecision {
 
 impl Decision {
     /// A decision that holds nothing.
-    pub(crate) fn of(ruling: Ruling) -> Self {
-        Self { ruling, ticket: None, notes: None }
+    pub(crate) const fn of(ruling: Ruling) -> Self {
+        Self { ruling, ticket: Ticket::NONE, notes: Notes::NONE }
     }
 
     /// Ends its ticket as that of a call that was never made.
     pub(crate) fn abandon(&mut self) {
-        self.ticket.take().into_iter().for_each(|ticket| ticket.abandon(Duration::ZERO));
+        self.take_ticket().into_iter().for_each(|ticket| ticket.abandon(Duration::ZERO));
     }
 
     /// The same decision, by which its request can be settled.
     pub(crate) fn with_id(mut self, id: RequestId) -> Self {
-        let notes = self.notes.get_or_insert_with(|| Notes::of(&[], None, false));
-        notes.0.get_or_insert_default().id = Some(id);
+        self.notes.0.get_or_insert_default().id = Some(id);
         self
     }
 
@@ -105,8 +123,9 @@ impl Decision {
         }
     }
 
+    #[inline]
     fn rare(&self) -> Option<&Rare> {
-        self.notes.as_ref()?.0.as_deref()
+        self.notes.0.as_deref()
     }
 
     /// Whether the request may go ahead, after [`wait`](Self::wait).

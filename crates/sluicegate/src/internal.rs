@@ -94,7 +94,11 @@ impl Internal for Limiter {
                 attributes,
                 Timestamp::EPOCH,
                 |selected| {
-                    memory.prefetch(selected.bucket, &selected.key, selected.quota.family());
+                    memory.prefetch(
+                        selected.bucket,
+                        selected.key.as_bytes(),
+                        selected.quota.family(),
+                    );
                 },
             );
         }
@@ -128,6 +132,7 @@ impl Internal for Limiter {
 
 #[cfg(feature = "remote")]
 mod served {
+    use sluicegate_core::Operation;
     use sluicegate_core::changelog::{LogCall, LogReply};
     use sluicegate_core::engine::Decided;
     use sluicegate_core::membership::Membership;

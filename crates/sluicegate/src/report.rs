@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use sluicegate_core::engine::{Decided, Ruling};
-use sluicegate_core::{BucketOp, Mode, Policy, Reason, RuleName};
+use sluicegate_core::engine::{Conclude, Decided, Ruling};
+use sluicegate_core::{BucketOp, Mode, Operation, Policy, Reason, RuleName};
 
 use crate::decision::{Decision, ToDecision};
 use crate::node::{Deliver, Node};
@@ -37,15 +37,25 @@ pub struct RuleResult {
 }
 
 /// Delivers a [`Report`].
+#[derive(Clone, Copy)]
 pub(crate) struct ToReport;
 
 impl Deliver for ToReport {
     type Output = Report;
 
-    fn deliver(self, node: &Arc<Node>, policy: &Policy, decided: Decided<'_>) -> Report {
-        let (ops, ruling) = (decided.ops.iter().map(BucketOp::to_owned).collect(), decided.ruling);
-        let decision = ToDecision.deliver(node, policy, decided);
-        Report { decision, ops, ruling, rules: Arc::clone(policy.rules()) }
+    fn deliver(
+        self,
+        node: &Arc<Node>,
+        policy: &Policy,
+        decided: Decided<'_, impl Operation>,
+    ) -> Report {
+        let report = |decided: Decided<'_>| {
+            let (ops, ruling) =
+                (decided.ops.iter().map(BucketOp::to_owned).collect(), decided.ruling);
+            let decision = ToDecision.deliver(node, policy, decided);
+            Report { decision, ops, ruling, rules: Arc::clone(policy.rules()) }
+        };
+        report.conclude(policy, decided)
     }
 
     fn discard(mut report: Report) {

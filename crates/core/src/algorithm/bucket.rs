@@ -100,6 +100,40 @@ fn convert(ticks: u128, from: Rate, to: Rate) -> u128 {
         + (ticks % from_token * to_token).div_ceil(from_token)
 }
 
+impl TokenBucket {
+    /// Assesses and applies a `Take` from a debt at this bucket's rate, in a third of the instructions,
+    /// where all but the date fits 64 bits. It changes nothing otherwise.
+    #[inline(always)]
+    pub(super) fn take_narrow(
+        &self,
+        debt: &mut Debt,
+        tokens: u64,
+        now: Timestamp,
+    ) -> Option<Verdict> {
+        let (per_micro, per_token) = (self.rate.tokens(), self.rate.period().0);
+        let (now_ticks, size) = (self.rate.ticks_in(now.0), self.burst.checked_mul(per_token)?);
+        let mut owed = match debt.full_at.checked_sub(now_ticks) {
+            Some(owed) => u64::try_from(owed).ok()?,
+            None => 0,
+        };
+        if owed > size || tokens > self.burst {
+            return None;
+        }
+        // Neither divisor is ever zero. A division that cannot panic is dropped if nobody reads it.
+        let time = |ticks: u64| Micros(ticks.div_ceil(per_micro.max(1))).min(Micros::MAX);
+        let cost = tokens * per_token;
+        let fit = if cost <= size - owed {
+            owed += cost;
+            debt.full_at = now_ticks + u128::from(owed);
+            Fit::NOW
+        } else {
+            Fit::RetryIn(time(cost - (size - owed)))
+        };
+        let level = Level { remaining: (size - owed) / per_token.max(1), reset: time(owed) };
+        Some(Verdict { level, at: now, ..Verdict::of(fit) })
+    }
+}
+
 impl Algorithm for TokenBucket {
     type State = Debt;
 

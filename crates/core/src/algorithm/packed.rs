@@ -13,7 +13,7 @@ use super::fixed::Count;
 use super::sliding::{Entry, Log};
 use super::usage::State;
 use super::{Algorithm, Judgement, Usage};
-use crate::{Micros, Op, Rate, Timestamp, TokenBucket, Verdict, Window};
+use crate::{FixedWindow, Micros, Op, Quota, Rate, Timestamp, Verdict, Window};
 
 const KIND_SHIFT: u32 = 126;
 const DEBT: u128 = 0;
@@ -37,7 +37,7 @@ impl Packed {
     pub const UNUSED: Self = Self(COUNT << KIND_SHIFT);
 
     /// The usage, if it fits.
-    #[inline]
+    #[inline(always)]
     pub fn of(usage: &Usage) -> Option<Self> {
         match &usage.0 {
             State::Unused => Some(Self::UNUSED),
@@ -84,7 +84,7 @@ impl Packed {
     }
 
     /// The usage, or an unused one if it is kept elsewhere.
-    #[inline]
+    #[inline(always)]
     pub fn unpack(self) -> Usage {
         let field = |shift: u32, bits: u32| (self.0 >> shift) as u64 & ((1 << bits) - 1);
         let follows_use = self.0 >> (KIND_SHIFT - 1) == LATER_COUNT;
@@ -105,24 +105,41 @@ impl Packed {
         })
     }
 
-    /// The commonest charge, without leaving the registers: one `Take` from a token bucket that was
-    /// last asked at the same rate. Gives the verdict and the usage if its request is admitted, or
-    /// `None` for any other usage.
+    /// The commonest charges, without leaving the registers: one `Take` from a token bucket that was
+    /// last asked at the same rate, or from a fixed window. Gives the verdict and the usage if its
+    /// request is admitted, or `None` for any other usage.
     #[inline(always)]
-    pub fn after_take(
+    pub fn after_take(self, quota: &Quota, tokens: u64, now: Timestamp) -> Option<(Verdict, Self)> {
+        match quota {
+            // No packed debt has code 0, so a rate without a code never matches.
+            Quota::TokenBucket(bucket) if (self.0 >> FULL_AT_BITS) as u64 == bucket.rate.code() => {
+                let mut debt = self.debt(bucket.rate);
+                let verdict = bucket.take_narrow(&mut debt, tokens, now)?;
+                let after = Self(self.0 >> FULL_AT_BITS << FULL_AT_BITS | debt.full_at);
+                (debt.full_at >> FULL_AT_BITS == 0).then_some((verdict, after))
+            }
+            Quota::FixedWindow(window) => self.after_counting(window, tokens, now),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn after_counting(
         self,
-        bucket: &TokenBucket,
+        window: &FixedWindow,
         tokens: u64,
         now: Timestamp,
     ) -> Option<(Verdict, Self)> {
-        // No packed debt has code 0, so a rate without a code never matches.
-        if (self.0 >> FULL_AT_BITS) as u64 != bucket.rate.code() {
+        let Usage(State::Count(mut count)) = self.unpack() else { return None };
+        // A window that has to move does so whether or not the request is admitted.
+        let before = count.window;
+        let judgement =
+            Judgement { fit: window.assess(&mut count, tokens, Op::Take, now), admitted: true };
+        if count.window != before {
             return None;
         }
-        let mut debt = self.debt(bucket.rate);
-        let judgement = Judgement { fit: bucket.fit(&debt, tokens, now), admitted: true };
-        let verdict = bucket.apply(&mut debt, tokens, Op::Take, judgement, now);
-        Some((verdict, Self::of_debt(&debt)?))
+        let verdict = window.apply(&mut count, tokens, Op::Take, judgement, now);
+        Some((verdict, Self::of(&Usage(State::Count(count)))?))
     }
 
     #[inline]

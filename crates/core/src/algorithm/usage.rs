@@ -90,18 +90,31 @@ impl Usage {
     /// needs [`apply_with`](Self::apply_with).
     #[inline]
     pub fn apply(&mut self, charge: &Charge, judgement: Judgement, now: Timestamp) -> Verdict {
-        let Charge { tokens, op, .. } = *charge;
-        with_algorithm!(
-            self, charge, now,
-            |quota, state| quota.apply(state, tokens, op, judgement, now),
-            else |fit| Verdict::of(fit)
-        )
+        self.settle(charge, Some(judgement), now)
     }
 
     /// Assesses and carries out the only charge of a request.
     pub fn apply_alone(&mut self, charge: &Charge, now: Timestamp) -> Verdict {
-        let fit = self.assess(charge, now);
-        self.apply(charge, Judgement { fit, admitted: true }, now)
+        self.settle(charge, None, now)
+    }
+
+    /// Applies a charge, which is first assessed if it has no `judgement` for being alone in its request.
+    pub(crate) fn settle(
+        &mut self,
+        charge: &Charge,
+        judgement: Option<Judgement>,
+        now: Timestamp,
+    ) -> Verdict {
+        let Charge { tokens, op, .. } = *charge;
+        with_algorithm!(
+            self, charge, now,
+            |quota, state| {
+                let alone = || Judgement { fit: quota.assess(state, tokens, op, now), admitted: true };
+                let judgement = judgement.unwrap_or_else(alone);
+                quota.apply(state, tokens, op, judgement, now)
+            },
+            else |fit| Verdict::of(fit)
+        )
     }
 
     #[inline]

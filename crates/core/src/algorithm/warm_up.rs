@@ -34,7 +34,8 @@ impl Warmth {
 }
 
 fn whole(micros: f64) -> Micros {
-    Micros(micros.ceil() as u64).min(Micros::MAX)
+    // `ceil` is a call on processors before SSE 4.1, and most buckets have nothing booked.
+    if micros > 0.0 { Micros(micros.ceil() as u64).min(Micros::MAX) } else { Micros::ZERO }
 }
 
 impl WarmUp {
@@ -55,7 +56,8 @@ impl WarmUp {
     /// The microseconds that one token books.
     fn token_time(&self, state: &Warmth) -> f64 {
         let cold = self.cold_pace();
-        let risen = (state.warmth * STEPS / self.period.0 as f64).floor().min(STEPS) / STEPS;
+        let risen =
+            f64::from((state.warmth * STEPS / self.period.0 as f64).min(STEPS) as u32) / STEPS;
         self.warm_token_time() / (cold + (1.0 - cold) * risen)
     }
 

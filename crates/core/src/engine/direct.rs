@@ -9,7 +9,7 @@ use crate::op::{BucketOp, BucketOps};
 use crate::policy::Policy;
 use crate::rules::{OnFailure, Scope, Selected};
 use crate::store::{BucketCharge, StoreRequest, unseal};
-use crate::{Charge, Key, Now, Op, RuleName};
+use crate::{Charge, Key, Now, Op, Operation, RuleName};
 
 impl Engine {
     /// Applies charges that another node made from its rules, whose quotas must be
@@ -58,7 +58,7 @@ impl Engine {
         let family = charge.quota.family();
         let id = match unseal(&key) {
             Some((hash, _)) => hash ^ bucket.salt(family),
-            None => self.memory.id(bucket, &key, family),
+            None => self.memory.id(bucket, key.as_bytes(), family),
         };
         BucketOp { payload, ..BucketOp::new(bucket, key, id, charge) }
     }
@@ -70,7 +70,7 @@ impl Engine {
         key: &'a Key<'_>,
         charge: Charge,
     ) -> BucketOp<'a> {
-        let id = self.memory.id(bucket, key, charge.quota.family());
+        let id = self.memory.id(bucket, key.as_bytes(), charge.quota.family());
         let mut op = BucketOp::new(bucket, Key::from_bytes(key.as_bytes()), id, charge);
         op.rule = policy.index_of(op.rule_name()).map(|index| index as u32);
         op.scope = policy.find(op.rule_name()).map_or(Scope::Fleet, |rule| rule.scope);

@@ -18,8 +18,8 @@ use crate::record::{
 use crate::rules::{OnFailure, Scope, Unit};
 use crate::store::{BucketCharge, seal};
 use crate::{
-    Charge, Family, Fit, Key, Level, Micros, Mode, Now, Op, Quota, Reason, RequestError, RuleName,
-    Timestamp,
+    Charge, Family, Fit, Key, Level, Micros, Mode, Now, Op, Operation, Quota, Reason, RequestError,
+    RuleName, Timestamp,
 };
 
 /// The name that records are kept under.
@@ -129,7 +129,7 @@ impl Sequel {
     pub(super) fn on_record<'a>(&self, id: &'a [u8], op: Op, tokens: u64) -> BucketOp<'a> {
         let (bucket, key) = (RuleName::new(IDS), Key::of(id));
         let charge = Charge::new(Quota::Record(self.id_lifetime), tokens, op);
-        let id = self.memory.id(bucket, &key, Family::Records);
+        let id = self.memory.id(bucket, key.as_bytes(), Family::Records);
         BucketOp { needs_store: true, ..BucketOp::new(bucket, key, id, charge) }
     }
 
@@ -194,9 +194,20 @@ impl Sequel {
             fleet.send_until_answered(&write);
         }
         if self.fleet.is_none() || record.is_degraded() {
-            self.memory.apply(&mut [write], now.wall);
+            self.memory.apply_general(&mut [write], now.wall);
         }
     }
+}
+
+/// The denial of a repeated attempt whose key errors have locked. A replay has no ticket to count an
+/// error by, so it would be a free guess.
+pub(super) fn lock_on_errors(ops: &[BucketOp<'_>]) -> Option<Ruling> {
+    ops.iter().filter(|op| op.role == Role::Attempt).find_map(|attempt| {
+        let is_lock = |op: &&BucketOp<'_>| op.role == Role::Lock && op.rule == attempt.rule;
+        let lock =
+            ops.iter().filter(is_lock).find(|op| op.denies() && op.cause == Reason::Locked)?;
+        Some(Ruling { quota: attempt.charge.quota, ..Ruling::of_one(lock) })
+    })
 }
 
 /// The decision on a request that its record has denied. `peeked` is what its rules say by now.

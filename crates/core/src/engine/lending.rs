@@ -44,7 +44,7 @@ impl Engine {
                 Shares::reduce(&mut op.charge, shares.reserved(&op.key, now.steady).size);
             }
         }
-        self.memory.apply(ops, now.wall);
+        self.memory.apply_general(ops, now.wall);
         for (position, shares, quota) in reduced {
             let op = &mut ops[position];
             op.charge.quota = quota;
@@ -66,7 +66,7 @@ impl Engine {
             shares.poll(&peers, now.steady, |call, request| calls.push((call, request)));
             for (call, request) in calls {
                 let mut ops: BucketOps<'_> = request.into_iter().map(|it| self.named(it)).collect();
-                self.memory.apply(&mut ops, now.wall);
+                self.memory.apply_general(&mut ops, now.wall);
                 shares.handle(call, &ops[0].verdict, now.steady, now.steady);
             }
             recalls.extend(

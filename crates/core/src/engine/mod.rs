@@ -17,8 +17,10 @@ mod request;
 mod ruling;
 mod sequel;
 mod settle;
+mod takes;
 mod usage;
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -29,21 +31,20 @@ pub use self::request::{Attribute, Item, List, Matching, OneRule, Request};
 pub use self::ruling::Ruling;
 use self::sequel::Sequel;
 pub use self::settle::{SettleError, Settling};
+pub use self::takes::Picks;
 pub use self::usage::{KeyUsage, UsageError, UsageNotice, UsagePage};
 #[cfg(doc)]
 use crate::fleet::Dispatcher;
 use crate::fleet::Fleet;
+pub use crate::inlining::out_of_line;
 use crate::membership::Membership;
 use crate::memory::Memory;
-use crate::op::{BucketOp, BucketOps, Role};
+use crate::op::{BucketOp, BucketOps, Placed, Role};
 use crate::policy::Policy;
 use crate::rules::Rules;
 use crate::stage::{Context, Outcome, Protections};
 use crate::store::Verdicts;
-use crate::{
-    Charge, Emergency, Fit, HoldId, Micros, Mode, Now, Op, Quota, Reason, RequestError, TOKENS_MAX,
-    Timestamp,
-};
+use crate::{Emergency, Fit, HoldId, Micros, Now, Operation, Reason, RequestError, Timestamp};
 
 /// How often [`Engine::tick`] is to be called.
 pub const TICK: Micros = Micros::from_millis(100);
@@ -63,11 +64,11 @@ pub struct Engine {
 }
 
 /// A request that has been decided.
-pub struct Decided<'a> {
+pub struct Decided<'a, O = BucketOp<'a>> {
     /// The answer.
     pub ruling: Ruling,
     /// One operation for each item and rule that applies to it, in that order.
-    pub ops: &'a [BucketOp<'a>],
+    pub ops: &'a [O],
     /// What it still holds, if it was admitted.
     pub receipt: Option<Box<Receipt>>,
     /// Why it is not valid, if it is not.
@@ -76,6 +77,31 @@ pub struct Decided<'a> {
     pub began: Timestamp,
     /// Whether it is the answer to an earlier request with the same id.
     pub is_replayed: bool,
+}
+
+/// What a caller makes of a request that has been decided. A closure is one, and is given the
+/// operations in the general form.
+pub trait Conclude {
+    /// What it makes.
+    type Output;
+
+    /// Makes it.
+    fn conclude(self, policy: &Policy, decided: Decided<'_, impl Operation>) -> Self::Output;
+}
+
+impl<T, F: FnOnce(Decided<'_>) -> T> Conclude for F {
+    type Output = T;
+
+    #[inline(always)]
+    fn conclude(self, policy: &Policy, decided: Decided<'_, impl Operation>) -> T {
+        let (Decided { ruling, ops, receipt, error, began, is_replayed }, mut room) =
+            (decided, BucketOps::new());
+        let ops = Operation::all_general(ops).unwrap_or_else(|| {
+            policy.generalize(ops, &mut room);
+            &room
+        });
+        self(Decided { ruling, ops, receipt, error, began, is_replayed })
+    }
 }
 
 /// What became of a request at once.
@@ -169,13 +195,29 @@ impl Engine {
 
     /// Takes a request as far as it goes without waiting, and gives it to `done` if that decides it.
     #[inline(always)]
-    pub fn begin<'a, T>(
+    pub fn begin<'a, C: Conclude>(
         &self,
         policy: &Arc<Policy>,
         request: impl Request<'a>,
         now: Now,
-        done: impl FnOnce(Decided<'_>) -> T,
-    ) -> Begun<T> {
+        done: C,
+    ) -> Begun<C::Output> {
+        let made_key = OnceCell::new();
+        let picks = &mut Picks::new(policy, &made_key, now.wall);
+        if policy.is_ruled(now.wall) && request.pick(picks).is_some() {
+            return self.run_takes(policy, picks, now, done);
+        }
+        out_of_line(move || self.begin_general(policy, request, now, done))
+    }
+
+    #[inline(always)]
+    fn begin_general<'a, C: Conclude>(
+        &self,
+        policy: &Arc<Policy>,
+        request: impl Request<'a>,
+        now: Now,
+        done: C,
+    ) -> Begun<C::Output> {
         let mut ops = BucketOps::new();
         let mut list = List {
             policy,
@@ -191,58 +233,42 @@ impl Engine {
         let state = RequestState { began: now, id: list.context.id, is_staged: list.is_staged };
         if error.is_some() || list.refusal.is_some() || policy.lacks_rules {
             let decided = unruled(policy, list.refusal, error, now.wall);
-            return Begun::Done(out_of_line(move || done(decided)));
+            return Begun::Done(done.conclude(policy, decided));
         }
         self.run(policy, &mut ops, state, done)
     }
 
-    /// As [`begin`](Self::begin) for a [`OneRule`] request to take `cost`, compiled for its usual case:
-    /// a list of one token bucket in memory, with no stage. For any other it does nothing.
-    #[inline(always)]
-    pub fn begin_single<T>(
-        &self,
-        policy: &Policy,
-        (index, value): (usize, &[u8]),
-        cost: u64,
-        now: Now,
-        done: impl FnOnce(Decided<'_>) -> T,
-    ) -> Option<T> {
-        let selected = policy.rules().select_plain(index, value)?;
-        let (rule, Quota::TokenBucket(bucket)) = (&policy.list[index], selected.quota) else {
-            return None;
-        };
-        let is_usual = (1..=TOKENS_MAX).contains(&cost)
-            && (rule.stages.is_none() && rule.mode == Mode::Enforce)
-            && (policy.switch(now.wall).0 == Emergency::Off && !policy.lacks_rules)
-            && (self.fleet.is_none() && !self.lending.is_on());
-        if !is_usual {
-            return None;
-        }
-        let charge = Charge::new(Quota::TokenBucket(*bucket), cost, Op::Take);
-        let id = self.memory.id(selected.bucket, &selected.key, charge.quota.family());
-        let mut ops = [rule.op(index, selected.bucket, id, charge)];
-        ops[0].key.set(selected.key);
-        self.memory.apply(&mut ops, now.wall);
-        Some(done(Decided::of(&ops, None, now.wall)))
-    }
-
     /// Places a list of operations, and concludes unless that has to wait.
     #[inline(always)]
-    fn run<T>(
+    fn run<C: Conclude>(
         &self,
         policy: &Arc<Policy>,
         ops: &mut [BucketOp<'_>],
         state: RequestState,
-        done: impl FnOnce(Decided<'_>) -> T,
-    ) -> Begun<T> {
+        done: C,
+    ) -> Begun<C::Output> {
         if state.is_staged && ops.iter().any(BucketOp::denies) {
             ops.iter_mut().for_each(BucketOp::only_peek);
         }
-        match &self.fleet {
-            None if self.lending.is_on() => self.apply_beside_shares(policy, ops, state.began),
-            None => _ = self.memory.apply(ops, state.began.wall),
-            Some(fleet) if fleet.place(policy, ops, state.began) => {}
-            Some(_) => return Begun::Waiting(Waiting::new(policy, ops, state)),
+        self.run_from(Placed::First(0), policy, ops, state, done)
+    }
+
+    #[inline(never)]
+    fn run_from<C: Conclude>(
+        &self,
+        placed: Placed,
+        policy: &Arc<Policy>,
+        ops: &mut [BucketOp<'_>],
+        state: RequestState,
+        done: C,
+    ) -> Begun<C::Output> {
+        match (placed, &self.fleet) {
+            (Placed::All, _) => {}
+            (_, None) if self.lending.is_on() => self.apply_beside_shares(policy, ops, state.began),
+            (_, None) => _ = self.memory.apply_general(ops, state.began.wall),
+            (Placed::First(placed), Some(fleet))
+                if fleet.place_from(placed, policy, ops, state.began) => {}
+            (_, Some(_)) => return Begun::Waiting(Waiting::new(policy, ops, state)),
         }
         Begun::Done(conclude(Some(&self.sequel), policy, ops, state, done))
     }
@@ -270,8 +296,12 @@ impl Engine {
         now: Now,
         done: impl FnOnce(Decided<'_>) -> T,
     ) -> Begun<T> {
-        let mut ops = receipt.releases();
+        let mut ops = BucketOps::new();
+        receipt.add_releases(&mut ops);
         let is_staged = self.end_attempts(policy, receipt, outcome, &mut ops, now);
+        if ops.is_empty() {
+            return Begun::Done(done(Decided::of(&ops, None, now.wall)));
+        }
         self.run(policy, &mut ops, RequestState { is_staged, ..RequestState::plain(now) }, done)
     }
 
@@ -339,35 +369,21 @@ fn unruled(
 
 /// Turns placed operations into a decision. A request that stages had a say in has a `sequel`.
 #[inline(always)]
-fn conclude<T>(
+fn conclude<C: Conclude>(
     sequel: Option<&Sequel>,
     policy: &Arc<Policy>,
     ops: &mut [BucketOp<'_>],
     state: RequestState,
-    done: impl FnOnce(Decided<'_>) -> T,
-) -> T {
-    match sequel {
-        Some(sequel) if state.is_staged => {
-            out_of_line(move || done(conclude_stages(sequel, policy, ops, state)))
-        }
-        _ => done(Decided::of(ops, None, state.began.wall)),
-    }
+    done: C,
+) -> C::Output {
+    let decided = match sequel {
+        Some(sequel) if state.is_staged => conclude_stages(sequel, policy, ops, state),
+        _ => Decided::of(ops, None, state.began.wall),
+    };
+    done.conclude(policy, decided)
 }
 
-/// Runs a rare branch apart, with a place of its own for the result. Sharing the usual branch's place
-/// would keep that in memory too, and copying it from there is a quarter of a check's time.
-#[inline(always)]
-pub fn out_of_line<T>(make: impl FnOnce() -> T) -> T {
-    #[inline(never)]
-    fn fill<T>(place: &mut Option<T>, make: impl FnOnce() -> T) {
-        *place = Some(make());
-    }
-    let mut place = None;
-    fill(&mut place, make);
-    place.expect("it has been filled")
-}
-
-impl<'a> Decided<'a> {
+impl<'a, O: Operation> Decided<'a, O> {
     /// Whether a rule or stage in shadow mode would have denied it.
     #[inline(always)]
     pub fn would_deny(&self) -> bool {
@@ -378,16 +394,8 @@ impl<'a> Decided<'a> {
         would_deny
     }
 
-    /// What a store answers, for the charges that [`Engine::apply`] was given.
-    pub fn verdicts(&self) -> Verdicts {
-        let mut verdicts: Verdicts = self.ops.iter().map(|op| op.verdict).collect();
-        let giver = self.ops.iter().find(|op| op.gives_payload());
-        verdicts.payload = giver.and_then(|op| op.payload.clone());
-        verdicts
-    }
-
     #[inline(always)]
-    fn of(ops: &'a [BucketOp<'a>], receipt: Option<Box<Receipt>>, began: Timestamp) -> Self {
+    fn of(ops: &'a [O], receipt: Option<Box<Receipt>>, began: Timestamp) -> Self {
         Self {
             ruling: Ruling::of(ops.iter()),
             ops,
@@ -396,6 +404,16 @@ impl<'a> Decided<'a> {
             began,
             is_replayed: false,
         }
+    }
+}
+
+impl Decided<'_> {
+    /// What a store answers, for the charges that [`Engine::apply`] was given.
+    pub fn verdicts(&self) -> Verdicts {
+        let mut verdicts: Verdicts = self.ops.iter().map(|op| op.verdict).collect();
+        let giver = self.ops.iter().find(|op| op.gives_payload());
+        verdicts.payload = giver.and_then(|op| op.payload.clone());
+        verdicts
     }
 }
 
@@ -417,6 +435,9 @@ fn conclude_stages<'a>(
     // Where the store is too far behind, the rules' own operations say so.
     let known = record
         .filter(|record| record.denies() && (record.cause == Reason::Limit || ops.is_empty()));
+    if let Some(ruling) = known.and_then(|_| ids::lock_on_errors(ops)) {
+        return Decided { ruling, ..Decided::of(&[], None, began.wall) };
+    }
     if known.is_none() {
         sequel.follow(policy, ops, admitted, began);
     }

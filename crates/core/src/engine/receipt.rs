@@ -4,13 +4,15 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::Engine;
-use crate::op::{BreakerToken, BucketOp, BucketOps, Place, Role, hand_back};
+use crate::op::{BreakerToken, BucketOp, BucketOps, Place, Role, hand_back, push_with};
 use crate::policy::Policy;
 use crate::protect::Call;
 use crate::rules::{OnFailure, Scope};
 use crate::stage::Outcome;
 use crate::store::marker;
-use crate::{Charge, Concurrency, HoldId, Key, Level, Micros, Now, Op, Quota, RuleName, Timestamp};
+use crate::{
+    Charge, Concurrency, HoldId, Key, Level, Micros, Now, Op, Operation, Quota, RuleName, Timestamp,
+};
 
 /// How far the clocks of two nodes are taken to differ at most.
 const CLOCKS_APART_MAX: Micros = Micros::from_secs(300);
@@ -66,11 +68,15 @@ fn holds(op: &BucketOp<'_>) -> bool {
 impl Receipt {
     /// The receipt of an admitted request, if any of its operations needs one.
     pub(super) fn of(ops: &[BucketOp<'_>], id: HoldId, issued_at: Timestamp) -> Option<Box<Self>> {
-        let mut receipt = Box::new(Self { id, issued_at, ops: SmallVec::new(), is_copy: false });
-        for op in ops.iter().filter(|op| holds(op) || attempts(op) || op.token.is_some()) {
-            receipt.ops.push(op.to_owned());
-        }
-        (!receipt.ops.is_empty()).then_some(receipt)
+        let is_kept = |op: &&BucketOp<'_>| holds(op) || attempts(op) || op.token.is_some();
+        let mut kept = ops.iter().filter(is_kept).peekable();
+        kept.peek()?;
+        let mut receipt = Box::write(
+            Box::new_uninit(),
+            Self { id, issued_at, ops: SmallVec::new(), is_copy: false },
+        );
+        kept.for_each(|op| _ = push_with(&mut receipt.ops, || op.to_owned()));
+        Some(receipt)
     }
 
     /// Its parts, to be carried to another node.
@@ -96,16 +102,16 @@ impl Receipt {
         rules.map(|index| policy.rules().list()[index].hold).max().unwrap_or(Micros::SECOND)
     }
 
-    /// The operations that free its holds.
-    pub(super) fn releases(&self) -> BucketOps<'_> {
-        let mut releases = BucketOps::new();
+    /// Adds the operations that free its holds.
+    #[inline]
+    pub(super) fn add_releases<'a>(&'a self, ops: &mut BucketOps<'a>) {
         for op in self.ops.iter().filter(|op| holds(op)) {
-            let key = Key::from_bytes(op.key.as_bytes());
-            let mut release = BucketOp::new(op.bucket, key, op.id, op.reversal(Micros::ZERO));
+            let key = || Key::from_bytes(op.key.as_bytes());
+            let release = push_with(ops, || {
+                BucketOp::new(op.bucket, key(), op.id, op.reversal(Micros::ZERO))
+            });
             (release.scope, release.place) = (op.scope, op.place);
-            releases.push(release);
         }
-        releases
     }
 
     /// Tells the rules' stages how the call ended. Without a `latency` it took until `now`.
@@ -122,8 +128,7 @@ impl Receipt {
             failed: outcome == Outcome::Error,
         };
         for op in self.ops.iter().filter(|op| op.token.is_some()) {
-            if let Some(stages) = policy.find(op.rule_name()).and_then(|rule| rule.stages.as_ref())
-            {
+            if let Some(stages) = policy.rule_of(op).and_then(|rule| rule.stages.as_ref()) {
                 stages.finish(op, outcome, call, now);
             }
         }
@@ -144,7 +149,7 @@ impl Engine {
             let charge =
                 Charge::new(HOLDS, 0, if held.is_some() { Op::Hold(id) } else { Op::Peek });
             let charge = attempt.map_or(charge, |it| Charge::new(it.quota, it.tokens, Op::Take));
-            let bucket_id = self.memory.id(bucket, &key, charge.quota.family());
+            let bucket_id = self.memory.id(bucket, key.as_bytes(), charge.quota.family());
             let mut op = BucketOp::new(bucket, key.into_owned(), bucket_id, charge);
             (op.verdict.at, op.place, op.token) = (held.unwrap_or_default(), place, token);
             if let Some(Attempt { at, level, .. }) = attempt {

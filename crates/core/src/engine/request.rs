@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
+use super::Picks;
 use super::sequel::Sequel;
 use crate::memory::Memory;
 use crate::op::{BucketOp, BucketOps, push_with};
@@ -18,6 +19,15 @@ pub type Attribute<'a> = (&'a [u8], &'a [u8]);
 
 /// Something that the engine can decide.
 pub trait Request<'a> {
+    /// Adds its buckets to the picks, if all that it does is take its cost from them.
+    #[inline(always)]
+    fn pick<'r>(&self, _picks: &mut Picks<'r>) -> Option<()>
+    where
+        'a: 'r,
+    {
+        None
+    }
+
     /// Adds its operations to the list.
     fn add_to(self, list: &mut List<'_, 'a>) -> Result<(), RequestError>;
 }
@@ -25,8 +35,8 @@ pub trait Request<'a> {
 /// A request for every rule that matches these attributes.
 pub struct Matching<I>(pub I, pub Terms);
 
-/// A request for the rule at this position, with the value of its one `per` attribute.
-pub struct OneRule<'a>(pub Option<usize>, pub &'a [u8], pub Terms);
+/// A request for the rule at this position, if there is one, with the value of its one `per` attribute.
+pub struct OneRule<'a>(pub usize, pub &'a [u8], pub Terms);
 
 /// One of the parts of a request that are decided together.
 #[derive(Clone, Debug)]
@@ -105,6 +115,25 @@ pub struct List<'r, 'a> {
 
 impl<'a, I: Iterator<Item = Attribute<'a>> + Clone> Request<'a> for Matching<I> {
     #[inline(always)]
+    fn pick<'r>(&self, picks: &mut Picks<'r>) -> Option<()>
+    where
+        'a: 'r,
+    {
+        let Self(attributes, terms) = self;
+        picks.cost = terms.plain_cost().filter(|_| picks.policy.may_only_take)?;
+        RequestError::check(attributes.clone(), terms.cost).ok()?;
+        let (rules, attributes) =
+            (picks.policy.rules(), attributes.clone().map(|pair| -> Attribute<'r> { pair }));
+        rules.pick(
+            attributes,
+            picks.made_key,
+            picks.now,
+            #[inline(always)]
+            |pick| picks.add(pick),
+        )
+    }
+
+    #[inline(always)]
     fn add_to(self, list: &mut List<'_, 'a>) -> Result<(), RequestError> {
         let Self(attributes, terms) = self;
         if !list.is_ruled(&terms) {
@@ -123,12 +152,20 @@ impl<'a, I: Iterator<Item = Attribute<'a>> + Clone> Request<'a> for Matching<I> 
 
 impl<'a> Request<'a> for OneRule<'a> {
     #[inline(always)]
+    fn pick<'r>(&self, picks: &mut Picks<'r>) -> Option<()>
+    where
+        'a: 'r,
+    {
+        let Self(index, value, terms) = *self;
+        picks.cost = terms.plain_cost()?;
+        picks.add(picks.policy.rules().pick_one(index, value)?)
+    }
+
+    #[inline(always)]
     fn add_to(self, list: &mut List<'_, 'a>) -> Result<(), RequestError> {
         let Self(index, value, terms) = self;
         RequestError::check(std::iter::empty(), terms.cost)?;
-        if let Some(index) = index
-            && list.is_ruled(&terms)
-        {
+        if index < list.policy.list.len() && list.is_ruled(&terms) {
             list.add(list.policy.rules().try_select_one(index, value, list.context.now)?, &terms);
         }
         Ok(())
@@ -136,6 +173,15 @@ impl<'a> Request<'a> for OneRule<'a> {
 }
 
 impl<'a> Request<'a> for &[Item<'a>] {
+    #[inline(always)]
+    fn pick<'r>(&self, picks: &mut Picks<'r>) -> Option<()>
+    where
+        'a: 'r,
+    {
+        let [Item { target: Target::Matching(attributes), terms }] = **self else { return None };
+        Matching(attributes.iter().copied(), terms).pick(picks)
+    }
+
     #[inline(always)]
     fn add_to(self, list: &mut List<'_, 'a>) -> Result<(), RequestError> {
         // No stage may have taken anything, such as a breaker's probe, when an item is refused.
@@ -151,7 +197,7 @@ impl<'a> Request<'a> for &[Item<'a>] {
                     Matching(attributes.iter().copied(), *terms).add_to(list)?
                 }
                 Target::Bucket(name, ref key, quota) if list.is_ruled(terms) => {
-                    let id = list.memory.id(name, key, quota.family());
+                    let id = list.memory.id(name, key.as_bytes(), quota.family());
                     let charge = Charge::new(quota, terms.cost, terms.action.op());
                     list.ops.push(BucketOp {
                         item: list.item,
@@ -195,7 +241,7 @@ impl<'a> List<'_, 'a> {
             0 if terms.is_admission() => (1, Op::Peek),
             cost => (cost, terms.action.op()),
         };
-        let id = self.memory.id(bucket, &key, quota.family());
+        let id = self.memory.id(bucket, key.as_bytes(), quota.family());
         let op = push_with(
             self.ops,
             #[inline(always)]

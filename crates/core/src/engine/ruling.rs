@@ -2,7 +2,7 @@
 
 use crate::op::{BucketOp, Place, Role};
 use crate::record::to_payload;
-use crate::{Fit, Level, Mode, Quota, Reason, RuleName};
+use crate::{Fit, Level, Micros, Mode, Operation, Quota, Reason, RuleName};
 
 /// Whether a request may go ahead, and the state of the rule that came closest to stopping it.
 #[derive(Clone, Copy, Debug)]
@@ -24,37 +24,37 @@ pub struct Ruling {
 impl Ruling {
     /// The ruling of no rule at all.
     #[inline(always)]
-    pub fn unruled(fit: Fit, cause: Reason) -> Self {
-        let (quota, level) = (Quota::Unlimited, Level::default());
+    pub const fn unruled(fit: Fit, cause: Reason) -> Self {
+        let (quota, level) = (Quota::Unlimited, Level { remaining: 0, reset: Micros::ZERO });
         Self { rule: None, quota, fit, level, cause, degraded: false }
     }
 
     /// The ruling of one bucket, as if its rule were enforced.
     #[inline(always)]
-    pub fn of_one(op: &BucketOp<'_>) -> Self {
+    pub fn of_one(op: &impl Operation) -> Self {
         Self {
             rule: Some(op.rule_name()),
-            quota: op.charge.quota,
+            quota: *op.quota(),
             fit: op.fit(),
-            level: op.verdict.level,
-            cause: op.cause,
+            level: op.verdict().level,
+            cause: op.cause(),
             degraded: op.is_degraded(),
         }
     }
 
     /// The ruling of the enforced rules among `ops`.
     #[inline(always)]
-    pub fn of<'a, 'k: 'a>(mut ops: impl Iterator<Item = &'a BucketOp<'k>>) -> Self {
+    pub fn of<'a, O: Operation + 'a>(mut ops: impl Iterator<Item = &'a O>) -> Self {
         let mut closest = loop {
             match ops.next() {
-                Some(op) if op.charge.mode == Mode::Enforce => break op,
+                Some(op) if op.mode() == Mode::Enforce => break op,
                 Some(_) => {}
                 None => return Self::unruled(Fit::NOW, Reason::Limit),
             }
         };
         let (mut worst, mut degraded) = (closest.fit(), closest.is_degraded());
         for op in ops {
-            if op.charge.mode != Mode::Enforce {
+            if op.mode() != Mode::Enforce {
                 continue;
             }
             let all_fit = worst.fits() && op.fit().fits();
@@ -81,9 +81,9 @@ impl Ruling {
 
 /// Whether the one has less left than the other, each as a share of its own limit.
 #[inline(always)]
-fn has_less_left(one: &BucketOp<'_>, other: &BucketOp<'_>) -> bool {
-    let share = |op: &BucketOp<'_>| match op.charge.quota.limit() {
-        Some(limit) => (u128::from(op.verdict.level.remaining), u128::from(limit)),
+fn has_less_left<O: Operation>(one: &O, other: &O) -> bool {
+    let share = |op: &O| match op.quota().limit() {
+        Some(limit) => (u128::from(op.verdict().level.remaining), u128::from(limit)),
         None => (1, 0),
     };
     let ((left, limit), (other_left, other_limit)) = (share(one), share(other));

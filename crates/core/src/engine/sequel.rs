@@ -11,7 +11,7 @@ use crate::fleet::Fleet;
 use crate::memory::Memory;
 use crate::op::{BucketOp, Role};
 use crate::policy::Policy;
-use crate::{Micros, Now, Op};
+use crate::{Micros, Now, Op, Operation};
 
 /// The places of an engine, in a form that a waiting request can take along.
 #[derive(Clone)]
@@ -35,7 +35,7 @@ impl Sequel {
     ) {
         let mut ops = [op];
         match &self.fleet {
-            None => _ = self.memory.apply(&mut ops, now.wall),
+            None => _ = self.memory.apply_general(&mut ops, now.wall),
             Some(fleet) if fleet.place(policy, &mut ops, now) => {}
             Some(fleet) => {
                 return fleet.enqueue(
@@ -64,8 +64,7 @@ impl Sequel {
             if !matches!(op.role, Role::Lock | Role::Errors | Role::Total) {
                 continue;
             }
-            let Some(stages) = policy.find(op.rule_name()).and_then(|rule| rule.stages.as_deref())
-            else {
+            let Some(stages) = policy.rule_of(op).and_then(|rule| rule.stages.as_deref()) else {
                 continue;
             };
             match (op.role, &stages.lockout, &stages.meter) {

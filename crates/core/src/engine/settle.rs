@@ -12,7 +12,7 @@ use crate::policy::Policy;
 use crate::record::{Record, RecordOp, from_payload};
 use crate::rules::{OnFailure, Scope};
 use crate::store::BucketCharge;
-use crate::{Charge, Key, Micros, Now, Op, RuleName, TOKENS_MAX, Timestamp};
+use crate::{Charge, Key, Micros, Now, Op, Operation, RuleName, TOKENS_MAX, Timestamp};
 
 /// Why a request's cost was not set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

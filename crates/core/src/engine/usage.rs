@@ -12,7 +12,9 @@ use crate::policy::Policy;
 use crate::record::{Totals, from_payload};
 use crate::rules::OnFailure;
 use crate::stage::{Label, Meter, PERIODS_KEPT};
-use crate::{Charge, Key, Micros, Now, Op, Quota, RuleName, SlidingWindow, Span, Window, Zone};
+use crate::{
+    Charge, Key, Micros, Now, Op, Operation, Quota, RuleName, SlidingWindow, Span, Window, Zone,
+};
 
 /// The most notices kept for a node's owner to take. Older ones are only in the log.
 const NOTICES_MAX: usize = 10_000;

@@ -10,7 +10,7 @@ use crate::op::{BucketOp, Place};
 use crate::record::RecordOp;
 use crate::shares::Call;
 use crate::store::{BucketCharge, Failure, FailureKind, Shard, StoreRequest, Verdicts};
-use crate::{Charge, Family, Fit, Key, Micros, Now, Op, Quota, Timestamp, Verdict};
+use crate::{Charge, Family, Fit, Key, Micros, Now, Op, Operation, Quota, Timestamp, Verdict};
 
 /// A check is sent again this often at most for a lease that crossed it, or a count that had changed.
 const RESENDS_MAX: u32 = 3;
@@ -112,7 +112,7 @@ impl Fleet {
                 cache.count(op.charge.tokens, now.steady);
             }
             cache.learn(&op.charge, verdict, asked, now.steady);
-            !op.needs_store && cache.assess(&op.charge, now.steady) == Cached::Leased
+            !op.needs_store && cache.assess(&*op, now.steady) == Cached::Leased
         })
     }
 }

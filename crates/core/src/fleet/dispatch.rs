@@ -21,7 +21,7 @@ use super::{Check, Fleet, to_store};
 use crate::op::{BucketId, BucketOp, Place};
 use crate::shares::{Call, OUT_MAX, Shares};
 use crate::store::{BucketCharge, Failure, Shard, StoreRequest};
-use crate::{Micros, Now, Quota, Timestamp};
+use crate::{Micros, Now, Operation, Quota, Timestamp};
 
 /// Keeps one round trip from holding the store, and the checks behind it, for more than milliseconds.
 const BATCH_CHARGES_MAX: usize = 512;

@@ -16,8 +16,8 @@ use crate::op::{BucketId, BucketOp, BucketOps, Place, Role};
 use crate::policy::Policy;
 use crate::rules::OnFailure;
 use crate::{
-    Charge, Emergency, Family, Fit, Key, Level, Micros, Now, Op, Quota, Reason, RuleName,
-    TOKENS_MAX, TokenBucket, Verdict,
+    Charge, Emergency, Family, Fit, Key, Level, Micros, Now, Op, Operation, Quota, Reason,
+    RuleName, TOKENS_MAX, TokenBucket, Verdict,
 };
 
 /// What `retry_after` says where only the store can help.
@@ -90,7 +90,7 @@ impl Fleet {
                 (Op::Release { .. }, _) => self.correct(to_store(op, op.charge)),
                 // This node can still tell a retry of what it admits meanwhile.
                 (_, OnFailure::Local | OnFailure::Allow) if op.role == Role::Id => {
-                    _ = self.memory.apply(std::slice::from_mut(op), now.wall)
+                    _ = self.memory.apply_general(std::slice::from_mut(op), now.wall)
                 }
                 (_, on_failure)
                     if op.role == Role::Total
@@ -124,7 +124,7 @@ impl Fleet {
                 now,
             );
         }
-        self.memory.apply(&mut stand_ins, now.wall);
+        self.memory.apply_general(&mut stand_ins, now.wall);
         let verdicts = || stand_ins.iter().map(|stand_in| stand_in.verdict);
         let (rule, worst) =
             (stand_ins[0].verdict, verdicts().map(|it| it.fit).max().unwrap_or(Fit::NOW));
@@ -170,7 +170,7 @@ impl Fleet {
             self.memory.apply_one(op.bucket, op.id, op.reversal(Micros::MAX), now.wall);
         } else if Self::on_failure(policy, op, now) == OnFailure::Local {
             let mut stand_ins = self.stand_ins(policy, op, op.reversal(Micros::MAX));
-            self.memory.apply(&mut stand_ins, now.wall);
+            self.memory.apply_general(&mut stand_ins, now.wall);
             op.verdict.level.remaining += op.charge.tokens;
         }
     }

@@ -7,18 +7,61 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::lease::{BucketCache, Cached};
 use super::{Fleet, to_store};
-use crate::op::{BucketOp, BucketOps, Place, common_wait, join_queue};
+use crate::op::{BucketOp, BucketOps, Operation, Place, Placed, Take, common_wait, join_queue};
 use crate::policy::Policy;
 use crate::rules::Scope;
 use crate::{Charge, Fit, Key, Level, Micros, Now, Op, Quota, Verdict};
 
 impl Fleet {
     /// Places what can be placed without the store, and says whether that completes the request.
-    #[inline(never)]
     pub(crate) fn place(&self, policy: &Policy, ops: &mut [BucketOp<'_>], now: Now) -> bool {
+        self.place_from(0, policy, ops, now)
+    }
+
+    /// Places takes for as long as leases and shares admit them. Any others are for
+    /// [`place_from`](Self::place_from).
+    #[inline(never)]
+    pub(crate) fn place_takes(&self, policy: &Policy, takes: &mut [Take<'_>], now: Now) -> Placed {
+        let mut is_shared = false;
+        for (position, take) in takes.iter_mut().enumerate() {
+            let scope = take.rule().map(|rule| policy.list[rule as usize].scope);
+            if scope != Some(Scope::Fleet) {
+                return Placed::First(position);
+            }
+            if !answer_uncounted(take) {
+                is_shared = true;
+                self.place_shared(policy, take, now);
+            }
+            if take.denies() || take.place() == Place::Store {
+                return Placed::First(position + 1);
+            }
+        }
+        if is_shared {
+            self.count_unasked(false);
+        }
+        Placed::All
+    }
+
+    #[inline]
+    fn count_unasked(&self, is_denied: bool) {
+        let count = &self.unasked.get_or_default().0[usize::from(is_denied)];
+        count.store(count.load(Relaxed) + 1, Relaxed);
+    }
+
+    /// As [`place`](Self::place), where so many operations have been `placed` already.
+    #[inline(never)]
+    pub(crate) fn place_from(
+        &self,
+        placed: usize,
+        policy: &Policy,
+        ops: &mut [BucketOp<'_>],
+        now: Now,
+    ) -> bool {
         let (mut is_denied, mut on_node, mut at_store) = (false, false, false);
-        for op in ops.iter_mut() {
-            self.place_one(policy, op, is_denied, now);
+        for (position, op) in ops.iter_mut().enumerate() {
+            if position >= placed {
+                self.place_one(policy, op, is_denied, now);
+            }
             is_denied |= op.denies();
             on_node |= op.place == Place::Memory;
             at_store |= op.place == Place::Store;
@@ -33,8 +76,7 @@ impl Fleet {
         if !at_store {
             if ops.iter().any(|op| op.takes && op.scope == Scope::Fleet && op.charge.quota.counts())
             {
-                let count = &self.unasked.get_or_default().0[usize::from(is_denied)];
-                count.store(count.load(Relaxed) + 1, Relaxed);
+                self.count_unasked(is_denied);
             }
             return true;
         }
@@ -59,88 +101,92 @@ impl Fleet {
 
     #[inline]
     fn place_one(&self, policy: &Policy, op: &mut BucketOp<'_>, is_denied: bool, now: Now) {
-        if !op.charge.quota.counts() {
-            let fit = if op.charge.quota == Quota::Blocked { Fit::Blocked } else { Fit::NOW };
-            (op.verdict.fit, op.place) = (fit, Place::Answered);
+        if answer_uncounted(op) {
             return;
         }
         match op.place {
-            _ if op.scope == Scope::Node => return op.place = Place::Memory,
-            Place::Outage => return self.release_on_outage_share(op, now),
-            _ => op.place = Place::Store,
+            _ if op.scope == Scope::Node => op.place = Place::Memory,
+            Place::Outage => self.release_on_outage_share(op, now),
+            _ => {
+                if is_denied {
+                    op.only_peek();
+                }
+                self.place_shared(policy, op, now);
+            }
         }
-        if is_denied {
-            op.only_peek();
-        }
-        let asks_alone = self.settings.leases && !op.needs_store;
-        let is_low = self.leases.with(op.id, |cache| self.consult(cache, op, asks_alone, now));
-        let is_leased = op.place != Place::Store && op.verdict.fit.fits();
+    }
+
+    /// Places an operation on its lease or its standing share, or else leaves it to the store.
+    #[inline(always)]
+    fn place_shared(&self, policy: &Policy, op: &mut impl Operation, now: Now) {
+        op.set_place(Place::Store);
+        let asks_alone = self.settings.leases && !op.general().is_some_and(|op| op.needs_store);
+        let is_low = self.leases.with(op.id(), |cache| self.consult(cache, op, asks_alone, now));
+        let is_leased = op.place() != Place::Store && op.verdict().fit.fits();
         if is_leased && is_low != Some(true) {
             return;
         }
-        let shares = policy.shares(op.rule);
+        let shares = policy.shares(op.rule());
         let share = shares
-            .filter(|_| asks_alone && matches!(op.charge.op, Op::Take | Op::Peek))
-            .and_then(|shares| shares.own(&op.key, &op.charge.quota, now.steady));
+            .filter(|_| asks_alone && matches!(op.op(), Op::Take | Op::Peek))
+            .and_then(|shares| shares.own(&Key::from_bytes(op.key()), op.quota(), now.steady));
         // A share tides a lease over until the next round trip that leaves in any case.
         let is_covered =
-            share.is_some_and(|share| is_leased || self.place_on_share(op, share, now));
+            share.is_some_and(|share| is_leased || self.place_on_share(op, &share, now));
         if is_low == Some(true) && !is_covered {
-            self.inbox.lock().low.push(op.id);
+            self.inbox.lock().low.push(op.id());
             self.wake();
         }
     }
 
     /// Places the operation on this node's standing share, which has `quota`, if that has room.
     #[inline]
-    fn place_on_share(&self, op: &mut BucketOp<'_>, quota: Quota, now: Now) -> bool {
-        let charge = Charge { quota, ..op.charge };
-        let mut verdict = self.shares.apply_one(op.bucket, op.id, charge, now.steady);
-        let (Fit::NOW, Some(limit), Some(part)) =
-            (verdict.fit, op.charge.quota.limit(), quota.limit())
+    fn place_on_share(&self, op: &mut impl Operation, quota: &Quota, now: Now) -> bool {
+        let mut verdict = self.shares.apply_under(op, quota, now.steady);
+        let (Fit::NOW, Some(limit), Some(part)) = (verdict.fit, op.quota().limit(), quota.limit())
         else {
             return false;
         };
         // The node knows only of its own use, which it takes for typical of the fleet's.
         verdict.level.remaining = verdict.level.remaining.saturating_mul(limit / part);
-        (op.verdict, op.place) = (verdict, Place::Share);
+        op.set_verdict(verdict);
+        op.set_place(Place::Share);
         true
     }
 
     /// Places the operation on a lease or a remembered denial, and says whether a renewal has become due.
-    #[inline]
+    #[inline(always)]
     fn consult(
         &self,
         cache: &mut BucketCache,
-        op: &mut BucketOp<'_>,
+        op: &mut impl Operation,
         asks_alone: bool,
         now: Now,
     ) -> bool {
-        let (tokens, now) = (op.charge.tokens, now.steady);
-        let cached = cache.assess(&op.charge, now);
-        match op.charge.op {
-            Op::Take if asks_alone => cache.count(tokens, now),
-            _ if op.takes => cache.notice(now),
-            _ => {}
+        let (tokens, now, is_take) = (op.tokens(), now.steady, matches!(op.op(), Op::Take));
+        let cached = cache.assess(op, now);
+        if is_take && asks_alone {
+            cache.count(tokens, now);
+        } else if op.takes() {
+            cache.notice(now);
         }
-        let mut is_due = false;
         match cached {
             Cached::Leased if asks_alone => {
-                (op.place, is_due) = if op.charge.op == Op::Take {
-                    cache.take(tokens, now)
-                } else {
-                    (Place::Answered, false)
-                };
-                (op.verdict.level, op.verdict.at) = (cache.level(now), now);
+                let (place, is_due) =
+                    if is_take { cache.take(tokens, now) } else { (Place::Answered, false) };
+                op.set_verdict(Verdict { level: cache.level(now), at: now, ..op.verdict() });
+                op.set_place(place);
+                is_due
             }
             // Leases are paid for, but during an outage it is for `on_failure` to deny.
             Cached::Denied(wait) if asks_alone && !self.is_down.load(Relaxed) => {
-                (op.verdict, op.place) = (cache.denial(tokens, wait, now), Place::Answered);
+                op.set_verdict(cache.denial(tokens, wait, now));
+                op.set_place(Place::Answered);
+                false
             }
-            Cached::Unknown => is_due = cache.due(now).is_some_and(|due| due <= now),
-            _ => {}
+            Cached::Unknown => cache.due(now).is_some_and(|due| due <= now),
+            _ => false,
         }
-        is_due
     }
 
     /// Applies the operations of `scope: node` together, and says whether they admit the request.
@@ -155,7 +201,7 @@ impl Fleet {
                 ..BucketOp::new(op.bucket, Key::SHARED, op.id, op.charge)
             });
         }
-        let admitted = self.memory.apply(&mut copies, now.wall);
+        let admitted = self.memory.apply_general(&mut copies, now.wall);
         for (op, copy) in ops.iter_mut().filter(|op| op.place == Place::Memory).zip(&copies) {
             (op.verdict, op.charge) = (copy.verdict, copy.charge);
             if !admitted {
@@ -273,4 +319,17 @@ impl Fleet {
             op.only_peek();
         }
     }
+}
+
+/// Answers an operation whose quota needs no bucket, and says whether it is one.
+#[inline(always)]
+fn answer_uncounted(op: &mut impl Operation) -> bool {
+    let fit = match op.quota() {
+        Quota::Unlimited => Fit::NOW,
+        Quota::Blocked => Fit::Blocked,
+        _ => return false,
+    };
+    op.set_verdict(Verdict { fit, ..op.verdict() });
+    op.set_place(Place::Answered);
+    true
 }

@@ -59,6 +59,8 @@ pub(super) struct Upkeep {
     /// When the heartbeat that is under way left or was last held against the store, on the attentive clock.
     heartbeat: Option<Timestamp>,
     answering_since: Option<Timestamp>,
+    /// Whether the store has ever answered for long enough to have heard from every node.
+    knows_size: bool,
     is_failing: bool,
     logged: (bool, Option<Timestamp>),
     is_closed: bool,
@@ -343,7 +345,8 @@ impl Dispatcher {
         self.upkeep.shares.retain(is_kept);
         let mut reports = fleet.membership.read::<BTreeMap<String, BTreeSet<u16>>>(RECALLS_TOPIC);
         reports.remove(&node);
-        let holds = fleet.settings.leases && !self.upkeep.is_closed;
+        // A share that was cut for too few nodes would keep the others' out until it had run out.
+        let holds = fleet.settings.leases && self.upkeep.knows_size && !self.upkeep.is_closed;
         let holders = if holds { fleet.size.load(Relaxed).into() } else { 0 };
         let leasing: BTreeSet<_> =
             self.upkeep.leased.values().flat_map(|it| &it.shares).map(Arc::as_ptr).collect();
@@ -385,6 +388,7 @@ impl Dispatcher {
         // A store that has just come back has not heard from the others yet.
         if attentive.since(*self.upkeep.answering_since.get_or_insert(attentive)) >= REPORT_LIFE {
             self.fleet.size.store(nodes, Relaxed);
+            self.upkeep.knows_size = true;
         } else {
             self.fleet.size.fetch_max(nodes, Relaxed);
         }

@@ -2,9 +2,11 @@
 
 use super::lock::Guard;
 use super::shard::Shard;
-use super::{GRACE, Memory, SHARDS, shard_of};
+use super::table::Entry;
+use super::{GRACE, Memory, SHARDS, Target, shard_of};
 use crate::algorithm::{Judgement, Packed, Usage};
-use crate::op::{BucketId, BucketOp, common_wait, join_queue};
+use crate::inlining::out_of_line;
+use crate::op::{BucketId, BucketOp, Operation, Take, common_wait, join_queue};
 use crate::{Charge, Family, Fit, Key, Micros, Op, Quota, RuleName, Timestamp, Verdict};
 
 /// One operation on its way through a request.
@@ -25,18 +27,43 @@ fn shard<'s>(steps: &'s mut [Step<'_>], step: usize) -> &'s mut Shard {
     steps[holder].guard.as_deref_mut().expect("a holder has its lock")
 }
 
+/// Carries out a lone take, if that needs no unpacking.
+#[inline(always)]
+fn take_in_place(entry: Entry<'_>, quota: &Quota, tokens: u64, now: Timestamp) -> Option<Verdict> {
+    #[inline(always)]
+    fn take(entry: Entry<'_>, quota: &Quota, tokens: u64, now: Timestamp) -> Option<Verdict> {
+        let (verdict, after) = entry.usage.after_take(quota, tokens, now)?;
+        if verdict.fit.fits() {
+            entry.write(after);
+        }
+        Some(verdict)
+    }
+    // Only a token bucket's copy is inlined, and it shares no place with the others'.
+    match quota {
+        Quota::TokenBucket(_) => take(entry, quota, tokens, now),
+        Quota::FixedWindow(_) => out_of_line(move || take(entry, quota, tokens, now)),
+        _ => None,
+    }
+}
+
 impl Memory {
     /// Applies a request's operations all or nothing, and says whether it is admitted.
     #[inline(always)]
-    pub(crate) fn apply(&self, ops: &mut [BucketOp<'_>], now: Timestamp) -> bool {
+    pub(crate) fn apply(&self, ops: &mut [impl Operation], now: Timestamp) -> bool {
         match ops {
-            [_] => self.apply_with(&mut ops[..1], &mut [Step::default()], now),
+            [only] => self.apply_alone(only, now),
             _ => self.apply_several(ops, now),
         }
     }
 
+    /// One copy of [`apply`](Self::apply) for all callers with operations in the general form.
+    #[inline(never)]
+    pub(crate) fn apply_general(&self, ops: &mut [BucketOp<'_>], now: Timestamp) -> bool {
+        self.apply(ops, now)
+    }
+
     /// Applies a request of one charge.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn apply_one(
         &self,
         bucket: RuleName,
@@ -45,13 +72,54 @@ impl Memory {
         now: Timestamp,
     ) -> Verdict {
         let mut ops = [BucketOp::new(bucket, Key::SHARED, id, charge)];
-        self.apply(&mut ops, now);
+        self.apply_general(&mut ops, now);
         ops[0].verdict
+    }
+
+    /// Applies an operation alone, under another quota.
+    #[inline(always)]
+    pub(crate) fn apply_under(
+        &self,
+        op: &impl Operation,
+        quota: &Quota,
+        now: Timestamp,
+    ) -> Verdict {
+        if op.op() != Op::Take {
+            return self.apply_one(
+                op.bucket(),
+                op.id(),
+                Charge { quota: *quota, ..op.charge() },
+                now,
+            );
+        }
+        let mut takes = [Take::new((0, op.bucket()), (&[], op.id()), quota, op.tokens())];
+        self.apply(&mut takes, now);
+        takes[0].verdict()
+    }
+
+    /// A lone operation is its whole request, so its bucket is found and unpacked once.
+    #[inline(always)]
+    fn apply_alone(&self, op: &mut impl Operation, now: Timestamp) -> bool {
+        let shard = &mut *self.lock(shard_of(op.id()));
+        let position = shard.table.find(op.id());
+        if let Some(position) = position.filter(|_| matches!(op.op(), Op::Take))
+            && let Some(verdict) =
+                take_in_place(shard.table.entry(position), op.quota(), op.tokens(), now)
+        {
+            op.set_verdict(verdict);
+        } else if op.general().is_some() && op.quota().family() == Family::Records {
+            let fit = self.assess(shard, position, &Target::of(op), now);
+            let judgement = Judgement { fit, admitted: !op.is_denial(fit) };
+            op.with_general(|op| self.commit_record(shard, op, judgement, now));
+        } else {
+            op.set_verdict(self.commit(shard, position, &Target::of(op), None, now));
+        }
+        !op.is_denial(op.verdict().fit)
     }
 
     /// The usual lengths get a copy of their own, in which the loops are unrolled.
     #[inline(never)]
-    fn apply_several(&self, ops: &mut [BucketOp<'_>], now: Timestamp) -> bool {
+    fn apply_several(&self, ops: &mut [impl Operation], now: Timestamp) -> bool {
         match ops.len() {
             2 => self.apply_with(&mut ops[..2], &mut <[Step<'_>; 2]>::default(), now),
             3 => self.apply_with(&mut ops[..3], &mut <[Step<'_>; 3]>::default(), now),
@@ -66,7 +134,7 @@ impl Memory {
     #[inline(always)]
     fn apply_with<'a>(
         &'a self,
-        ops: &mut [BucketOp<'_>],
+        ops: &mut [impl Operation],
         steps: &mut [Step<'a>],
         now: Timestamp,
     ) -> bool {
@@ -74,38 +142,49 @@ impl Memory {
         let (mut admitted, mut all_packed) = (true, true);
         for (step, op) in ops.iter_mut().enumerate() {
             let shard = shard(steps, step);
-            if let Charge { quota: Quota::TokenBucket(bucket), op: Op::Take, tokens, .. } =
-                &op.charge
-                && let Some(position) = shard.table.find(op.id)
+            let position = shard.table.find(op.id());
+            if let Some(position) = position.filter(|_| matches!(op.op(), Op::Take))
                 && let Some((verdict, after)) =
-                    shard.table.usage(position).after_take(bucket, *tokens, now)
+                    shard.table.usage(position).after_take(op.quota(), op.tokens(), now)
             {
-                (op.verdict, steps[step].packed) = (verdict, Some((position, after)));
+                op.set_verdict(verdict);
+                steps[step].packed = Some((position, after));
             } else {
-                op.verdict.fit = self.assess(shard, op, now);
+                op.set_verdict(Verdict::of(self.assess(shard, position, &Target::of(op), now)));
                 all_packed = false;
             }
-            admitted &= !op.charge.denies(op.verdict.fit);
+            admitted &= !op.is_denial(op.verdict().fit);
         }
-        if admitted && !all_packed && ops.len() > 1 {
-            admitted = self.align_queues(ops, steps, now);
+        if admitted
+            && !all_packed
+            && let Some(wait) = Operation::all_general(ops).map(common_wait)
+            && wait > Micros::ZERO
+        {
+            admitted = self.align_queues(ops, steps, wait, now);
         }
         // These writes come before any bucket is added, which may move the slots.
         for (step, op) in ops.iter().enumerate() {
             if let Some((position, after)) = steps[step].packed
                 && admitted
-                && op.verdict.fit.fits()
+                && op.verdict().fit.fits()
             {
-                shard(steps, step).table.write(position, after);
+                shard(steps, step).table.entry(position).write(after);
             }
         }
+        if admitted && all_packed {
+            return true;
+        }
         for (step, op) in ops.iter_mut().enumerate() {
-            if steps[step].packed.is_none() || (!admitted && op.verdict.fit.fits()) {
-                let judgement = Judgement { fit: op.verdict.fit, admitted };
-                match op.charge.quota.family() {
-                    Family::Records => self.commit_record(shard(steps, step), op, judgement, now),
-                    _ => op.verdict = self.commit(shard(steps, step), op, judgement, now),
-                }
+            let judgement = Judgement { fit: op.verdict().fit, admitted };
+            if steps[step].packed.is_some() && (admitted || !judgement.fit.fits()) {
+                continue;
+            }
+            let shard = shard(steps, step);
+            if op.general().is_some() && op.quota().family() == Family::Records {
+                op.with_general(|op| self.commit_record(shard, op, judgement, now));
+            } else {
+                let position = shard.table.find(op.id());
+                op.set_verdict(self.commit(shard, position, &Target::of(op), Some(judgement), now));
             }
         }
         admitted
@@ -114,11 +193,12 @@ impl Memory {
     /// Locks in the order of the request while no lock has to be waited for, and otherwise from the
     /// lowest shard up, so that requests never wait for each other in a ring.
     #[inline(always)]
-    fn lock_all<'a>(&'a self, ops: &[BucketOp<'_>], steps: &mut [Step<'a>]) {
+    fn lock_all<'a>(&'a self, ops: &[impl Operation], steps: &mut [Step<'a>]) {
         let mut is_locked = true;
         for (step, op) in ops.iter().enumerate() {
-            let index = shard_of(op.id);
-            let holder = (0..step).find(|&other| shard_of(ops[other].id) == index).unwrap_or(step);
+            let index = shard_of(op.id());
+            let holder =
+                (0..step).find(|&other| shard_of(ops[other].id()) == index).unwrap_or(step);
             steps[step].holder = holder;
             if step == 0 {
                 steps[0].guard = Some(self.lock(index));
@@ -133,10 +213,10 @@ impl Memory {
     }
 
     #[cold]
-    fn lock_in_order<'a>(&'a self, ops: &[BucketOp<'_>], steps: &mut [Step<'a>]) {
+    fn lock_in_order<'a>(&'a self, ops: &[impl Operation], steps: &mut [Step<'a>]) {
         let mut holders = [None; SHARDS];
         for (op, step) in ops.iter().zip(&mut *steps) {
-            (step.guard, holders[shard_of(op.id)]) = (None, Some(step.holder));
+            (step.guard, holders[shard_of(op.id())]) = (None, Some(step.holder));
         }
         for (index, holder) in holders.into_iter().enumerate() {
             if let Some(holder) = holder {
@@ -149,38 +229,50 @@ impl Memory {
     #[inline(never)]
     fn align_queues(
         &self,
-        ops: &mut [BucketOp<'_>],
+        ops: &mut [impl Operation],
         steps: &mut [Step<'_>],
+        wait: Micros,
         now: Timestamp,
     ) -> bool {
-        let (wait, mut admitted) = (common_wait(ops), true);
+        let mut admitted = true;
         for (step, op) in ops.iter_mut().enumerate() {
-            if wait > Micros::ZERO && join_queue(op, wait) {
-                op.verdict.fit = self.assess(shard(steps, step), op, now);
-                admitted &= !op.charge.denies(op.verdict.fit);
+            if op.with_general(|op| join_queue(op, wait)) == Some(true) {
+                let shard = shard(steps, step);
+                let fit = self.assess(shard, shard.table.find(op.id()), &Target::of(op), now);
+                op.set_verdict(Verdict::of(fit));
+                admitted &= !op.is_denial(fit);
             }
         }
         admitted
     }
 
     #[inline(never)]
-    fn assess(&self, shard: &mut Shard, op: &BucketOp<'_>, now: Timestamp) -> Fit {
-        match shard.table.find(op.id).filter(|_| op.charge.quota.counts()) {
+    fn assess(
+        &self,
+        shard: &mut Shard,
+        position: Option<usize>,
+        op: &Target,
+        now: Timestamp,
+    ) -> Fit {
+        match position.filter(|_| op.charge.quota.counts()) {
             Some(position) => shard.update(position, |usage| usage.assess(&op.charge, now)),
             None => self.first_usage(shard, op).assess(&op.charge, now.max(shard.floor)),
         }
     }
 
+    /// Carries out an operation, on the bucket at `position` if it has one. An operation without a
+    /// `judgement` is alone in its request.
     #[inline(never)]
     fn commit(
         &self,
         shard: &mut Shard,
-        op: &BucketOp<'_>,
-        judgement: Judgement,
+        position: Option<usize>,
+        op: &Target,
+        judgement: Option<Judgement>,
         now: Timestamp,
     ) -> Verdict {
         let charge = &op.charge;
-        let apply = |usage: &mut Usage, now| usage.apply(charge, judgement, now);
+        let apply = |usage: &mut Usage, now| usage.settle(charge, judgement, now);
         if !charge.quota.counts() {
             return apply(&mut Usage::default(), now);
         }
@@ -193,12 +285,14 @@ impl Memory {
                 | Op::Return { .. }
                 | Op::Clear
         );
-        let changes = !charge.op.is_admission()
-            || (charge.op.takes() && judgement.admitted && judgement.fit.fits());
-        let shared = self.correct_overflow(shard, op, judgement, now);
-        if let Some(position) = shard.table.find(op.id) {
+        let changes = |verdict: &Verdict| {
+            let is_admitted = verdict.fit.fits() && judgement.is_none_or(|it| it.admitted);
+            !charge.op.is_admission() || (charge.op.takes() && is_admitted)
+        };
+        let shared = if shard.has_overflow { self.correct_overflow(shard, op, now) } else { None };
+        if let Some(position) = position {
             let verdict = shard.update(position, |usage| apply(usage, now));
-            if changes {
+            if changes(&verdict) {
                 shard.table.mark_changed(position);
             }
             if lowers {
@@ -211,20 +305,21 @@ impl Memory {
         }
         let (mut usage, now) = (self.first_usage(shard, op), now.max(shard.floor));
         let verdict = apply(&mut usage, now);
-        if !changes || usage.is_recovered_by(now) {
+        if !changes(&verdict) || usage.is_recovered_by(now) {
             return verdict;
         }
-        if self.claim_slot(shard, op, now) {
+        if self.claim_slot(shard, op.id, now) {
             self.release_slots(shard.insert(op.id, usage, now - GRACE));
         } else if !lowers {
             // Tokens are never handed back to a shared bucket, where they could be another key's.
+            let judgement = judgement.unwrap_or(Judgement { fit: verdict.fit, admitted: true });
             self.overflow(shard, op, usage, judgement, now);
         }
         verdict
     }
 
     /// The usage that a bucket without a slot starts from.
-    fn first_usage(&self, shard: &mut Shard, op: &BucketOp<'_>) -> Usage {
+    fn first_usage(&self, shard: &mut Shard, op: &Target) -> Usage {
         // An override may have been counted in its rule's bucket before it had its own.
         let family = op.charge.quota.family();
         let parent =

@@ -14,15 +14,15 @@ mod table;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use crate::{Family, Key, Micros, Timestamp};
-use twox_hash::XxHash3_128;
+use crate::{Charge, Family, Micros, Timestamp};
+use xxhash_rust::xxh3::xxh3_128_with_secret;
 
 use self::lock::{Guard, Lock};
 use self::overflow::is_overflow;
 pub use self::shard::Record;
 use self::shard::Shard;
 use crate::RuleName;
-use crate::op::BucketId;
+use crate::op::{BucketId, Operation};
 
 /// Enough that threads seldom meet, and that rebuilding one of 10,000,000 keys takes about 1 ms.
 pub const SHARDS: usize = u128::BITS as usize;
@@ -72,6 +72,23 @@ pub struct Memory {
     shards: Box<[Padded<Lock<Shard>>; SHARDS]>,
     max_keys: usize,
     stats: Padded<Stats>,
+}
+
+/// What the less usual steps read of an operation. They are given this copy, so that a [take] can stay
+/// in the registers.
+///
+/// [take]: crate::op::Take
+struct Target {
+    bucket: RuleName,
+    id: BucketId,
+    charge: Charge,
+}
+
+impl Target {
+    #[inline(always)]
+    fn of(op: &impl Operation) -> Self {
+        Self { bucket: op.bucket(), id: op.id(), charge: op.charge() }
+    }
 }
 
 #[inline]
@@ -125,13 +142,13 @@ impl Memory {
 
     /// A bucket's identity.
     #[inline(always)]
-    pub(crate) fn id(&self, rule: RuleName, key: &Key<'_>, family: Family) -> BucketId {
-        self.hash(key.as_bytes()) ^ rule.salt(family)
+    pub(crate) fn id(&self, rule: RuleName, key: &[u8], family: Family) -> BucketId {
+        self.hash(key) ^ rule.salt(family)
     }
 
     #[inline(always)]
-    fn hash(&self, key: &[u8]) -> u128 {
-        XxHash3_128::oneshot_with_secret(&self.secret, key).expect("the secret is long enough")
+    pub(crate) fn hash(&self, key: &[u8]) -> u128 {
+        xxh3_128_with_secret(key, &self.secret)
     }
 
     #[inline(always)]
@@ -147,7 +164,7 @@ impl Memory {
 
     /// Starts loading a bucket into the processor's cache.
     #[inline]
-    pub fn prefetch(&self, bucket: RuleName, key: &Key<'_>, family: Family) {
+    pub fn prefetch(&self, bucket: RuleName, key: &[u8], family: Family) {
         let id = self.id(bucket, key, family);
         if let Some(shard) = self.shards[shard_of(id)].0.try_lock() {
             shard.table.prefetch(id);

@@ -8,9 +8,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::shard::Shard;
-use super::{GRACE, Memory, SHARDS};
+use super::{GRACE, Memory, SHARDS, Target};
 use crate::algorithm::{Judgement, Usage};
-use crate::op::{BucketId, BucketOp};
+use crate::op::BucketId;
 use crate::{Micros, Op, Quota, Timestamp, Verdict};
 
 /// A rule's overflow buckets in each shard.
@@ -32,7 +32,7 @@ pub(super) fn is_overflow(id: BucketId) -> bool {
 }
 
 /// The bucket that the operation's shares while the store is full. It is in the same shard.
-fn overflow_id(op: &BucketOp<'_>) -> BucketId {
+fn overflow_id(op: &Target) -> BucketId {
     let family = op.charge.quota.family();
     let spread = ((op.id >> 64) % OVERFLOW_BUCKETS * 4 + family as u128) as u64;
     let salt = op.bucket.salt(crate::Family::Tokens) as u64;
@@ -40,18 +40,18 @@ fn overflow_id(op: &BucketOp<'_>) -> BucketId {
         | u128::from(salt ^ spread.wrapping_mul(0x9E37_79B9_7F4A_7C15))
 }
 
-fn fingerprint(op: &BucketOp<'_>) -> u16 {
+fn fingerprint(op: &Target) -> u16 {
     (op.id >> 80) as u16
 }
 
 #[inline]
-fn find_overflow(shard: &Shard, op: &BucketOp<'_>) -> Option<usize> {
+fn find_overflow(shard: &Shard, op: &Target) -> Option<usize> {
     if shard.has_overflow { shard.table.find(overflow_id(op)) } else { None }
 }
 
 impl Memory {
     /// The usage of the overflow bucket, if a key without a slot has to go by it.
-    pub(super) fn overflow_usage(&self, shard: &mut Shard, op: &BucketOp<'_>) -> Option<Usage> {
+    pub(super) fn overflow_usage(&self, shard: &mut Shard, op: &Target) -> Option<Usage> {
         let position = find_overflow(shard, op).filter(|_| !shard.exempt.contains(&op.id))?;
         let is_member = shard
             .members
@@ -64,15 +64,14 @@ impl Memory {
     pub(super) fn correct_overflow(
         &self,
         shard: &mut Shard,
-        op: &BucketOp<'_>,
-        judgement: Judgement,
+        op: &Target,
         now: Timestamp,
     ) -> Option<Verdict> {
         match op.charge.op {
             // A hold has a name, so unlike tokens it can be taken out of a shared bucket.
             Op::Release { .. } => {
                 let position = find_overflow(shard, op)?;
-                Some(shard.update(position, |usage| usage.apply(&op.charge, judgement, now)))
+                Some(shard.update(position, |usage| usage.apply_alone(&op.charge, now)))
             }
             Op::Reset if find_overflow(shard, op).is_some() && !shard.exempt.contains(&op.id) => {
                 shard.exempt.truncate(EXEMPT_MAX - 1);
@@ -88,7 +87,7 @@ impl Memory {
     pub(super) fn overflow(
         &self,
         shard: &mut Shard,
-        op: &BucketOp<'_>,
+        op: &Target,
         usage: Usage,
         judgement: Judgement,
         now: Timestamp,
@@ -122,9 +121,9 @@ impl Memory {
 
     /// Counts one more key, unless the store is full of buckets in use. A key that was reset always
     /// gets a slot.
-    pub(super) fn claim_slot(&self, held: &mut Shard, op: &BucketOp<'_>, now: Timestamp) -> bool {
+    pub(super) fn claim_slot(&self, held: &mut Shard, id: BucketId, now: Timestamp) -> bool {
         let stats = &self.stats.0;
-        let most = if held.exempt.contains(&op.id) { usize::MAX } else { self.max_keys };
+        let most = if held.exempt.contains(&id) { usize::MAX } else { self.max_keys };
         let claim = || {
             stats
                 .keys

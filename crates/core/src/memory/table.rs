@@ -33,6 +33,31 @@ pub(super) struct Table {
     len: usize,
 }
 
+/// A slot in use.
+pub(super) struct Entry<'t> {
+    pub(super) usage: &'t mut Packed,
+    tags: &'t mut u64,
+    /// Its bit among the tags.
+    changed: u64,
+}
+
+impl Entry<'_> {
+    /// Replaces its usage, and marks it as changed.
+    #[inline(always)]
+    pub(super) fn write(self, usage: Packed) {
+        *self.usage = usage;
+        self.mark_changed();
+    }
+
+    #[inline(always)]
+    fn mark_changed(self) {
+        // A needless store would take the cache line away from the other cores.
+        if *self.tags & self.changed == 0 {
+            *self.tags |= self.changed;
+        }
+    }
+}
+
 #[inline]
 fn tag(id: BucketId) -> u64 {
     ((id >> 32) as u64 & 0x7F).max(1)
@@ -145,11 +170,10 @@ impl Table {
         &mut self.slots[position].usage
     }
 
-    /// Replaces a slot's usage, and marks it as changed.
     #[inline(always)]
-    pub(super) fn write(&mut self, position: usize, usage: Packed) {
-        self.slots[position].usage = usage;
-        self.mark_changed(position);
+    pub(super) fn entry(&mut self, position: usize) -> Entry<'_> {
+        let (usage, tags) = (&mut self.slots[position].usage, &mut self.tags[position / GROUP]);
+        Entry { usage, tags, changed: 0x80 << (position % GROUP * 8) }
     }
 
     /// The position of every bucket.
@@ -160,11 +184,7 @@ impl Table {
 
     #[inline(always)]
     pub(super) fn mark_changed(&mut self, position: usize) {
-        let (tags, bit) = (&mut self.tags[position / GROUP], 0x80 << (position % GROUP * 8));
-        // A needless store would take the cache line away from the other cores.
-        if *tags & bit == 0 {
-            *tags |= bit;
-        }
+        self.entry(position).mark_changed();
     }
 
     /// Every bucket, and whether it is marked as changed.

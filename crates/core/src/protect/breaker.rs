@@ -216,7 +216,7 @@ impl Circuit {
             State::Closed(slices) => {
                 let width = breaker.window.0.div_ceil(SLICES as u64);
                 let (last, current) = (last_used_at.0 / width, now.0 / width);
-                for passed in (last + 1..=current).take(SLICES) {
+                for passed in last + 1..current.min(last + SLICES as u64) + 1 {
                     slices[passed as usize % SLICES] = Counts::default();
                 }
                 let slice = &mut slices[current as usize % SLICES];

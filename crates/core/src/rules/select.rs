@@ -1,9 +1,10 @@
 //! From a request's attributes to the buckets that it is charged to.
 
+use std::cell::OnceCell;
 use std::ops::ControlFlow;
 
 use super::matching::{Attribute, Request};
-use super::selector::{Selector, Shortcut};
+use super::selector::{Allowance, Selector, Shortcut};
 use super::{RequestError, Rules};
 use crate::{FixedWindow, Key, Micros, Quota, RuleName, Span, Timestamp};
 
@@ -23,6 +24,14 @@ pub struct Selected<'r, 'v> {
     pub blocked_until: Option<Timestamp>,
     /// Where the request stands under overload, if the rule has `priorities` or `fair`.
     pub flow: Option<Flow>,
+}
+
+/// A [`Selected`] that is only a bucket.
+#[derive(Clone, Copy)]
+pub(crate) struct Pick<'r> {
+    pub(crate) index: u32,
+    pub(crate) allowance: &'r Allowance,
+    pub(crate) key: &'r [u8],
 }
 
 /// A request's place among those that share a bucket.
@@ -47,23 +56,90 @@ impl Rules {
         now: Timestamp,
         mut visit: impl FnMut(Selected<'r, 'v>),
     ) {
-        let mut request = Request::new();
-        request.read(&self.names, attributes);
-        self.look_up(&mut request, &[]);
-        self.selectors.each_fitting(
-            &request,
+        self.each_selector(
+            attributes,
             #[inline(always)]
-            |index, selector| {
+            |index, selector, request| {
                 // With one call for both cases the result would be copied, which costs more than making it.
                 match request.borrowed_key(&selector.per) {
                     Some(key) if selector.is_uniform && !selector.singles_out_keys() => {
                         visit(Selected::plain(index, selector, Key::from_bytes(key)));
                     }
-                    _ => visit(self.selected(index, selector, &request, now)),
+                    _ => visit(self.selected(index, selector, request, now)),
                 }
-                ControlFlow::<()>::Continue(())
+                Some(())
             },
         );
+    }
+
+    /// As [`select`](Self::select), until `add` gives `None` or a rule has more to say than a [`Pick`]
+    /// holds. One key that has to be made is kept in `made_key`.
+    #[inline(always)]
+    pub(crate) fn pick<'r>(
+        &'r self,
+        attributes: impl Iterator<Item = (&'r [u8], &'r [u8])>,
+        made_key: &'r OnceCell<Key<'static>>,
+        now: Timestamp,
+        mut add: impl FnMut(Pick<'r>) -> Option<()>,
+    ) -> Option<()> {
+        self.each_selector(
+            attributes,
+            #[inline(always)]
+            |index, selector, request| {
+                let key = match request.borrowed_key(&selector.per) {
+                    Some(key) => key,
+                    None => Self::make_key(selector, request, made_key)?,
+                };
+                let allowance = match selector.overrides.items() {
+                    [] if !selector.singles_out_keys() => &selector.own,
+                    _ => self.lasting_allowance(selector, request, now)?,
+                };
+                add(Pick { index: index as u32, allowance, key })
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn make_key<'r>(
+        selector: &Selector,
+        request: &Request<'_>,
+        room: &'r OnceCell<Key<'static>>,
+    ) -> Option<&'r [u8]> {
+        let is_free = room.get().is_none();
+        is_free.then(|| room.get_or_init(|| request.joined_key(&selector.per)).as_bytes())
+    }
+
+    /// The key's allowance, unless that is a block with an end.
+    #[inline(never)]
+    fn lasting_allowance<'r>(
+        &self,
+        selector: &'r Selector,
+        request: &Request<'_>,
+        now: Timestamp,
+    ) -> Option<&'r Allowance> {
+        let (allowance, blocked_until) = selector.allowance(request, self.tables.secret(), now);
+        blocked_until.is_none().then_some(allowance)
+    }
+
+    /// Reads a request and visits the rules that apply to it, until `visit` gives `None`.
+    #[inline(always)]
+    fn each_selector<'r, 'v>(
+        &'r self,
+        attributes: impl Iterator<Item = (&'v [u8], &'v [u8])>,
+        mut visit: impl FnMut(usize, &'r Selector, &Request<'v>) -> Option<()>,
+    ) -> Option<()> {
+        let mut request = Request::new();
+        request.read(&self.names, attributes);
+        self.look_up(&mut request, &[]);
+        let stopped = self.selectors.each_fitting(
+            &request,
+            #[inline(always)]
+            |index, selector| {
+                visit(index, selector, &request)
+                    .map_or(ControlFlow::Break(()), ControlFlow::Continue)
+            },
+        );
+        stopped.is_none().then_some(())
     }
 
     /// As [`select`](Self::select), for a request that is within the [limits](RequestError::check).
@@ -110,19 +186,21 @@ impl Rules {
         value: &'v [u8],
         now: Timestamp,
     ) -> Result<Selected<'r, 'v>, RequestError> {
-        match self.select_plain(index, value) {
-            Some(selected) => Ok(selected),
+        match self.plain_key(index, value) {
+            Some((selector, key)) => Ok(Selected::plain(index, selector, Key::from_bytes(key))),
             None => self.select_value(index, value, now),
         }
     }
 
     /// The same, where the value needs no reading and the rule has one quota for all.
     #[inline(always)]
-    pub(crate) fn select_plain<'r, 'v>(
-        &'r self,
-        index: usize,
-        value: &'v [u8],
-    ) -> Option<Selected<'r, 'v>> {
+    pub(crate) fn pick_one<'r>(&'r self, index: usize, value: &'r [u8]) -> Option<Pick<'r>> {
+        let (selector, key) = self.plain_key(index, value)?;
+        Some(Pick { index: index as u32, allowance: &selector.own, key })
+    }
+
+    #[inline(always)]
+    fn plain_key<'v>(&self, index: usize, value: &'v [u8]) -> Option<(&Selector, &'v [u8])> {
         let selector = self.selectors.items().get(index)?;
         let key = match selector.shortcut {
             _ if selector.singles_out_keys() => return None,
@@ -130,7 +208,7 @@ impl Rules {
             Shortcut::SharedKey => Key::SHARED_BYTES,
             _ => return None,
         };
-        Some(Selected::plain(index, selector, Key::from_bytes(key)))
+        Some((selector, key))
     }
 
     #[inline(never)]
@@ -151,6 +229,12 @@ impl Rules {
         }
         self.look_up(&mut request, &selector.per);
         Ok(self.selected(index, selector, &request, now))
+    }
+
+    /// Whether the rule at `index` has no `match` and no `unless`.
+    pub(crate) fn applies_to_all(&self, index: usize) -> bool {
+        let selector = &self.selectors.items()[index];
+        selector.matches.0.is_empty() && selector.unless.items().is_empty()
     }
 
     /// Every name that the rule at `index` keeps usage under, its own first, each with a quota that

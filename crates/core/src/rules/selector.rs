@@ -60,9 +60,11 @@ pub(super) struct Override {
 
 /// A quota, and the bucket that it counts in.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Allowance {
+pub(crate) struct Allowance {
     pub bucket: RuleName,
     pub quota: Quota,
+    /// What the two add to the identity of a bucket.
+    pub salt: u128,
 }
 
 /// An allowance, with its end if it blocks for a time.
@@ -91,7 +93,7 @@ impl Selector {
             temporary: Arc::default(),
             resets: Arc::default(),
             flows: flows.map(Box::new),
-            own: Allowance { bucket: RuleName::new(&rule.name), quota: rule.quota },
+            own: Allowance::new(rule.quota, RuleName::new(&rule.name)),
             per,
             matches,
             unless: Indexed::new(unless),
@@ -163,7 +165,7 @@ impl Selector {
     pub fn allowance_for(&self, limit: &TemporaryLimit) -> Result<Allowance, String> {
         let shape = self.shape.as_ref().ok_or("the rule has no limit to replace")?;
         let quota = shape.quota(&limit.limit, limit.burst)?;
-        Ok(Allowance { quota, bucket: shape.bucket(self.own.bucket, &limit.limit, None) })
+        Ok(Allowance::new(quota, shape.bucket(self.own.bucket, &limit.limit, None)))
     }
 
     pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
@@ -192,6 +194,10 @@ impl Selector {
 }
 
 impl Allowance {
+    pub fn new(quota: Quota, bucket: RuleName) -> Self {
+        Self { bucket, quota, salt: bucket.salt(quota.family()) }
+    }
+
     #[inline]
     fn blocks(&self) -> bool {
         matches!(self.quota, Quota::Blocked)
@@ -222,7 +228,7 @@ impl Flows {
             priority: priority.unwrap_or(self.priorities.items().len()) as u32,
             key: match self.per[..] {
                 [] => 0,
-                _ => twox_hash::XxHash3_128::oneshot(request.key(&self.per).as_bytes()) as u64,
+                _ => xxhash_rust::xxh3::xxh3_128(request.key(&self.per).as_bytes()) as u64,
             },
             weight: weight.unwrap_or(1),
         }

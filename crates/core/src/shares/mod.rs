@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use twox_hash::XxHash3_128;
+use xxhash_rust::xxh3::xxh3_128;
 
 use self::protocol::Control;
 pub(crate) use self::protocol::{CLAIMS, Call, Peers, RECALLS_TOPIC};
@@ -43,7 +43,7 @@ const RECALL_TIME: Micros = Micros::from_secs(3);
 type Group = u16;
 
 fn group_of(key: &Key<'_>) -> Group {
-    (XxHash3_128::oneshot(key.as_bytes()) % 4096) as Group
+    (xxh3_128(key.as_bytes()) % 4096) as Group
 }
 
 /// One rule's standing shares, as one node knows them.

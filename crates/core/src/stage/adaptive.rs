@@ -22,7 +22,7 @@ use thread_local::ThreadLocal;
 use super::log::{Event, Log};
 use crate::membership::NodeId;
 use crate::op::BucketOp;
-use crate::{Micros, Reason, RuleName, Timestamp};
+use crate::{Micros, Operation, Reason, RuleName, Timestamp};
 
 /// How many of a rule's quotas each thread keeps scaled.
 const SCALED_QUOTAS_MAX: usize = 8;

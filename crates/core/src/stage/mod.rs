@@ -28,6 +28,7 @@ pub use self::anomaly::TightenedKey;
 pub use self::breaker::BreakerStatus;
 use self::breaker::Breakers;
 use self::fair::Sharing;
+pub(crate) use self::fair::may_be_low;
 pub use self::fair::{PriorityShare, Shedding};
 use self::lockout::Lockout;
 use self::log::Log;
@@ -38,7 +39,7 @@ pub use self::terms::{Action, Terms};
 use crate::op::{BreakerToken, BucketOp, BucketOps, Role};
 use crate::protect::Call;
 use crate::rules::{Count, Flow, Rule, Rules, Unit, Warming};
-use crate::{Charge, Family, HoldId, Key, Micros, Op, Quota, RuleName, Timestamp, WarmUp};
+use crate::{Charge, Family, HoldId, Key, Micros, Mode, Op, Quota, RuleName, Timestamp, WarmUp};
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +74,8 @@ impl Context {
 
 /// One rule's stages.
 pub(crate) struct Stages {
+    /// Whether the rule is enforced, and `sharing` is its only stage.
+    pub(crate) only_shares: bool,
     unit: Unit,
     /// What `per_client` multiplies the limit by, and then divides it by.
     clients: Option<(AtomicU64, u64)>,
@@ -100,18 +103,18 @@ impl Stages {
         let adapter = Adapter::new(rule, earlier.and_then(|it| it.adapter.as_ref()));
         let sharing = Sharing::new(rule, earlier.and_then(|it| it.sharing.as_ref()));
         let counts_errors = rule.count == Count::Errors;
-        let needs_stages = breakers.is_some()
+        let does_more = breakers.is_some()
             || counts_errors
             || rule.lock_for.is_some()
             || rule.usage.is_some()
             || anomalies.is_some()
             || adapter.is_some()
-            || sharing.is_some()
             || rule.unit == Unit::Requests
             || rule.warm_up.is_some()
             || rule.per_client.is_some()
             || holds;
-        needs_stages.then(|| Self {
+        (does_more || sharing.is_some()).then(|| Self {
+            only_shares: !does_more && rule.mode == Mode::Enforce,
             unit: rule.unit,
             clients: rule.per_client.as_ref().map(|_| (1.into(), rule.per_client_divisor)),
             warm_up: rule.warm_up,
@@ -124,6 +127,12 @@ impl Stages {
             meter: rule.usage.as_ref().map(|usage| Meter::new(name, usage)),
             log: earlier.map_or_else(|| Log::new(name).into(), |it| Arc::clone(&it.log)),
         })
+    }
+
+    /// Whether all that they want for now is to hear of a bucket that denies or [runs low](may_be_low).
+    #[inline]
+    pub(crate) fn only_watch(&self) -> bool {
+        self.only_shares && self.sharing.as_ref().is_some_and(Sharing::is_idle)
     }
 
     /// Says how many Sentinel clients a rule with `per_client` has.

@@ -1,6 +1,6 @@
 //! What a request asks of its buckets.
 
-use crate::{Micros, Op};
+use crate::{Micros, Op, TOKENS_MAX};
 
 /// What to do with a cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,6 +62,13 @@ impl Terms {
             obeys_switch: true,
             max_wait: Micros::MAX,
         }
+    }
+
+    /// Its cost, if all that it asks is to take that.
+    #[inline(always)]
+    pub(crate) fn plain_cost(&self) -> Option<u64> {
+        let is_plain = self.action == Action::Take && self.max_wait == Micros::MAX;
+        (is_plain && (1..=TOKENS_MAX).contains(&self.cost)).then_some(self.cost)
     }
 
     /// Whether it asks to be let through, as opposed to correcting what was used.

@@ -23,10 +23,8 @@ struct Bucket(Usage);
 impl Bucket {
     fn settle(&mut self, quota: Quota, tokens: u64, op: Op, now: u64) -> Verdict {
         let (charge, now) = (Charge::new(quota, tokens, op), Timestamp(now));
-        let quick = match (quota, op, Packed::of(&self.0)) {
-            (Quota::TokenBucket(bucket), Op::Take, Some(packed)) => {
-                packed.after_take(&bucket, tokens, now)
-            }
+        let quick = match (op, Packed::of(&self.0)) {
+            (Op::Take, Some(packed)) => packed.after_take(&quota, tokens, now),
             _ => None,
         };
         let verdict = self.0.apply_alone(&charge, now);

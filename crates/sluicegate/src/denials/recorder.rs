@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use sluicegate_core::engine::{Decided, Ruling};
-use sluicegate_core::{BucketOp, Key, Mode, Policy};
+use sluicegate_core::{BucketOp, Key, Mode, Operation, Policy};
 use smallvec::SmallVec;
 use thread_local::ThreadLocal;
 
@@ -45,6 +45,8 @@ pub(crate) struct Label<'a> {
 pub(crate) struct OwnedLabel([SmallVec<[u8; 64]>; 2]);
 
 impl Label<'_> {
+    pub(crate) const NONE: Label<'static> = Label { id: &[], trace_id: &[] };
+
     #[inline(always)]
     pub(crate) fn is_empty(self) -> bool {
         self.id.is_empty() && self.trace_id.is_empty()
@@ -91,11 +93,17 @@ impl Slot {
 
 /// What was denied, and why.
 #[derive(Clone, Copy)]
-struct Subject<'r, 'k> {
+struct Subject<'k> {
     rule: Option<RuleName>,
-    op: Option<&'r BucketOp<'k>>,
+    /// Its bucket's key, and part of its id.
+    bucket: Option<(&'k [u8], u64)>,
     reason: Reason,
     shadow: bool,
+}
+
+#[inline(always)]
+fn bucket_of(op: &impl Operation) -> (&[u8], u64) {
+    (op.key(), op.id() as u64)
 }
 
 /// One denial on its way to the collector. Its values are still secret.
@@ -132,7 +140,7 @@ struct Check<'a> {
     policy: &'a Policy,
     /// The policy's version.
     version: u32,
-    label: Label<'a>,
+    label: &'a Label<'a>,
     at: Timestamp,
 }
 
@@ -151,12 +159,14 @@ impl Recorder {
         &self,
         thread: &ThreadSlots,
         (policy, version): (&Policy, u32),
-        decided: &Decided<'_>,
-        label: Label<'_>,
+        decided: &Decided<'_, impl Operation>,
+        label: &Label<'_>,
     ) {
         let check = || Check { thread, policy, version, label, at: decided.began };
-        if decided.would_deny() {
-            self.record_shadows(&check(), decided.ops);
+        if decided.would_deny()
+            && let Some(ops) = Operation::all_general(decided.ops)
+        {
+            self.record_shadows(&check(), ops);
         }
         if let Some(reason) = decided.ruling.reason() {
             self.record_denial(&check(), decided.ops, decided.ruling.rule, reason);
@@ -169,35 +179,40 @@ impl Recorder {
             let reason = Ruling::of_one(op).reason().unwrap_or(op.cause);
             self.count(
                 check,
-                Subject { rule: Some(op.rule_name()), op: Some(op), reason, shadow: true },
+                Subject {
+                    rule: Some(op.rule_name()),
+                    bucket: Some(bucket_of(op)),
+                    reason,
+                    shadow: true,
+                },
             );
         }
     }
 
-    #[inline(never)]
-    fn record_denial(
+    #[inline(always)]
+    fn record_denial<O: Operation>(
         &self,
         check: &Check<'_>,
-        ops: &[BucketOp<'_>],
+        ops: &[O],
         rule: Option<RuleName>,
         reason: Reason,
     ) {
         // A request that only looks is refused nothing.
-        if ops.is_empty() || ops.iter().any(|op| op.takes) {
-            let denies = |op: &&BucketOp<'_>| op.charge.mode == Mode::Enforce && !op.fit().fits();
+        if ops.is_empty() || ops.iter().any(O::takes) {
+            let denies = |op: &&O| op.mode() == Mode::Enforce && !op.fit().fits();
             let op = match ops {
                 [only] => Some(only),
                 _ => ops.iter().filter(denies).find(|op| Some(op.rule_name()) == rule),
             };
-            self.count(check, Subject { rule, op, reason, shadow: false });
+            self.count(check, Subject { rule, bucket: op.map(bucket_of), reason, shadow: false });
         }
     }
 
-    #[inline(always)]
-    fn count(&self, check: &Check<'_>, subject: Subject<'_, '_>) {
+    #[inline(never)]
+    fn count(&self, check: &Check<'_>, subject: Subject<'_>) {
         // A bucket's id is a secretly seeded hash. Another version of the rules may show the same key otherwise.
         let rule = || subject.rule.map_or(0, |rule| rule.as_str().as_ptr() as u64);
-        let bucket = subject.op.map_or_else(rule, |op| op.id as u64);
+        let bucket = subject.bucket.map_or_else(rule, |(_, id)| id);
         let kind = (subject.reason as u64) << 1 | u64::from(subject.shadow);
         let hash = bucket ^ u64::from(check.version) << 16 ^ kind << 1 | 1 << 63;
         let first = hash as usize % SLOTS;
@@ -223,7 +238,7 @@ impl Recorder {
     fn send(
         &self,
         check: &Check<'_>,
-        subject: Subject<'_, '_>,
+        subject: Subject<'_>,
         hash: u64,
         takes: Option<usize>,
     ) -> bool {
@@ -235,13 +250,13 @@ impl Recorder {
         }
         queue.spent.fetch_add(1, Relaxed);
         spent.fetch_add(1, Relaxed);
-        let (Subject { rule, op, reason, shadow }, ThreadSlots { slots, thread, .. }) =
+        let (Subject { rule, bucket, reason, shadow }, ThreadSlots { slots, thread, .. }) =
             (subject, check.thread);
         let note = Note {
             at: check.at,
             rules: Arc::clone(check.policy.rules()),
             rule,
-            key: op.map(|op| Key::from_bytes(op.key.as_bytes()).into_owned()),
+            key: bucket.map(|(key, _)| Key::from_bytes(key).into_owned()),
             reason,
             shadow,
             label: check.label.into_owned(),

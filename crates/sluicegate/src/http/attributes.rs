@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::Write;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::ops::Deref;
 
 use percent_encoding::percent_decode;
@@ -62,7 +62,9 @@ pub struct Value<'a>(Text<'a>);
 #[derive(Clone, Debug)]
 enum Text<'a> {
     Sent(Cow<'a, [u8]>),
-    Address([u8; ADDRESS_BYTES_MAX], u8),
+    /// The text of an IPv4 address, and its length.
+    V4([u8; 16], usize),
+    V6([u8; ADDRESS_BYTES_MAX], usize),
 }
 
 impl AsRef<[u8]> for Value<'_> {
@@ -70,14 +72,15 @@ impl AsRef<[u8]> for Value<'_> {
     fn as_ref(&self) -> &[u8] {
         match &self.0 {
             Text::Sent(text) => text,
-            Text::Address(text, length) => &text[..usize::from(*length)],
+            Text::V4(text, length) => &text[..*length],
+            Text::V6(text, length) => &text[..*length],
         }
     }
 }
 
 /// A request's attributes. It dereferences to the pairs that
 /// [`Limiter::check`](crate::Limiter::check) takes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Attributes<'a>(SmallVec<[(&'a str, Value<'a>); 6]>);
 
 impl<'a> Attributes<'a> {
@@ -87,13 +90,39 @@ impl<'a> Attributes<'a> {
         rules: &'a Rules,
         head: &Head<'a, H>,
     ) -> Result<Self, Ambiguous> {
-        let mut pairs = SmallVec::new();
-        for name in rules.used_attributes() {
-            if let Some(text) = head.attribute(rules, name)? {
-                pairs.push((name.as_str(), Value(text)));
+        let mut attributes = Self::default();
+        attributes.fill(rules, head).map(|()| attributes)
+    }
+
+    /// The attributes that a caller knows, followed by those of these that it has no value for.
+    #[inline]
+    pub fn after<'s>(
+        &'s self,
+        known: impl IntoIterator<Item = Attribute<'s>>,
+    ) -> impl Deref<Target = [Attribute<'s>]> {
+        let mut all = SmallVec::<[_; 8]>::from_iter(known);
+        let known = all.len();
+        for (name, value) in self.iter() {
+            if all[..known].iter().all(|(taken, _)| *taken != name.as_bytes()) {
+                all.push((name.as_bytes(), value.as_ref()));
             }
         }
-        Ok(Self(pairs))
+        all
+    }
+
+    /// Adds those that [`read`](Self::read) gives.
+    #[inline(always)]
+    pub(crate) fn fill<H: Headers + ?Sized>(
+        &mut self,
+        rules: &'a Rules,
+        head: &Head<'a, H>,
+    ) -> Result<(), Ambiguous> {
+        for name in rules.used_attributes() {
+            if let Some(text) = head.attribute(rules, name)? {
+                self.0.push((name.as_str(), Value(text)));
+            }
+        }
+        Ok(())
     }
 
     /// Reads them all, whether or not a rule uses them, for a record of traffic. The path is canonical,
@@ -114,9 +143,7 @@ impl<'a> Attributes<'a> {
     /// The pairs that an [`Item`](crate::Item) takes.
     #[inline]
     pub fn pairs(&self) -> impl Deref<Target = [Attribute<'_>]> {
-        self.iter()
-            .map(|(name, value)| (name.as_bytes(), value.as_ref()))
-            .collect::<SmallVec<[_; 8]>>()
+        self.after([])
     }
 }
 
@@ -243,26 +270,38 @@ fn upper_case(method: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
+/// Each octet's digits and a dot, and how many bits those are.
+static OCTETS: [(u32, u32); 256] = {
+    let (mut octets, mut octet) = ([(0, 0); 256], 0);
+    while octet < 256 {
+        let (number, zeros) = (octet as u8, (octet < 100) as u32 + (octet < 10) as u32);
+        let dotted = [b'0' + number / 100, b'0' + number / 10 % 10, b'0' + number % 10, b'.'];
+        octets[octet] = (u32::from_le_bytes(dotted) >> (8 * zeros), 32 - 8 * zeros);
+        octet += 1;
+    }
+    octets
+};
+
 /// IPv4 is written by hand: `Display` takes longer than the rest of a check.
-#[inline]
+#[inline(always)]
 fn address(address: IpAddr) -> Text<'static> {
-    let (mut text, mut length) = ([0; ADDRESS_BYTES_MAX], 0);
     match address.to_canonical() {
         IpAddr::V4(address) => {
-            for octet in address.octets() {
-                let digits = [octet / 100, octet / 10 % 10, octet % 10].map(|digit| b'0' + digit);
-                let zeros = usize::from(octet < 100) + usize::from(octet < 10);
-                let dotted = u32::from_le_bytes([digits[0], digits[1], digits[2], b'.']);
-                text[length..length + 4].copy_from_slice(&(dotted >> (8 * zeros)).to_le_bytes());
-                length += 4 - zeros;
-            }
-            length -= 1;
+            let [a, b, c, d] = address.octets().map(|octet| OCTETS[usize::from(octet)]);
+            let pair =
+                |(one, bits): (u32, u32), (other, _)| u64::from(one) | u64::from(other) << bits;
+            let text = u128::from(pair(a, b)) | u128::from(pair(c, d)) << (a.1 + b.1);
+            Text::V4(text.to_le_bytes(), (a.1 + b.1 + c.1 + d.1) as usize / 8 - 1)
         }
-        IpAddr::V6(address) => {
-            let mut rest = &mut text[..];
-            write!(rest, "{address}").expect("the buffer holds any address");
-            length = ADDRESS_BYTES_MAX - rest.len();
-        }
+        IpAddr::V6(address) => address_v6(address),
     }
-    Text::Address(text, length as u8)
+}
+
+#[inline(never)]
+fn address_v6(address: Ipv6Addr) -> Text<'static> {
+    let mut text = [0; ADDRESS_BYTES_MAX];
+    let mut rest = &mut text[..];
+    write!(rest, "{address}").expect("the buffer holds any address");
+    let length = ADDRESS_BYTES_MAX - rest.len();
+    Text::V6(text, length)
 }

@@ -1,6 +1,7 @@
 //! Finding the client behind proxies.
 
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use ipnet::IpNet;
@@ -12,7 +13,16 @@ use super::Headers;
 ///
 /// It parses from addresses and CIDR ranges with commas between them; empty text trusts nobody.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TrustedProxies(Vec<IpNet>);
+pub struct TrustedProxies(Vec<RangeInclusive<(bool, u128)>>);
+
+/// Whether an address is of IPv6, and its number.
+#[inline(always)]
+fn number(address: IpAddr) -> (bool, u128) {
+    match address {
+        IpAddr::V4(address) => (false, address.to_bits().into()),
+        IpAddr::V6(address) => (true, address.to_bits()),
+    }
+}
 
 /// Text that is neither an address nor a CIDR range.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,7 +33,7 @@ impl TrustedProxies {
     /// Whether `address` is a trusted proxy.
     #[inline]
     pub fn contains(&self, address: IpAddr) -> bool {
-        let address = address.to_canonical();
+        let address = number(address.to_canonical());
         self.0.iter().any(|range| range.contains(&address))
     }
 
@@ -62,7 +72,13 @@ impl Default for TrustedProxies {
 
 impl FromIterator<IpNet> for TrustedProxies {
     fn from_iter<I: IntoIterator<Item = IpNet>>(ranges: I) -> Self {
-        Self(ranges.into_iter().map(unmapped).collect())
+        Self(
+            ranges
+                .into_iter()
+                .map(unmapped)
+                .map(|it| number(it.network())..=number(it.broadcast()))
+                .collect(),
+        )
     }
 }
 

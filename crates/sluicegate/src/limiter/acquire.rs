@@ -10,7 +10,7 @@ use futures_channel::oneshot;
 use parking_lot::Mutex;
 use sluicegate_core::engine::{Attribute, Item};
 use sluicegate_core::stage::Action;
-use sluicegate_core::{BucketId, Family};
+use sluicegate_core::{BucketId, Family, Operation};
 
 use super::Limiter;
 use crate::{Decision, Micros, Request};

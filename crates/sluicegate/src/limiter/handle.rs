@@ -3,9 +3,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use sluicegate_core::engine::{OneRule, Ruling, out_of_line};
+use sluicegate_core::engine::{OneRule, Ruling};
 use sluicegate_core::stage::Terms;
-use sluicegate_core::{Fit, Now, Reason};
+use sluicegate_core::{Fit, Reason};
 
 use super::Limiter;
 use crate::decision::{Decision, ToDecision};
@@ -13,8 +13,8 @@ use crate::denials::Label;
 use crate::node::{Active, Local};
 use crate::{Error, Pending, RuleName};
 
-/// A long batch reads the clock again after so many keys, which take a few microseconds.
-const KEYS_A_READING: usize = 128;
+/// A long batch reads the clock again after so many keys, which take about a microsecond.
+const KEYS_A_READING: usize = 32;
 /// Stands for the index of a rule that is not there.
 const NO_RULE: u32 = u32::MAX;
 
@@ -63,40 +63,39 @@ impl RuleHandle {
     /// Decides a request of any cost.
     #[inline(always)]
     pub fn check_cost(&self, key: impl AsRef<[u8]>, cost: u64) -> Decision {
-        let node = &self.limiter.node;
-        let (local, now) = (node.local(), node.now());
-        match self.ask_single(&local, key.as_ref(), cost, now) {
-            Some(decision) => decision,
-            None => out_of_line(|| self.ask(&local, key.as_ref(), cost, now).wait()),
-        }
+        self.check_async(key, cost).wait()
     }
 
     /// As [`check_cost`](Self::check_cost), but `.await` the result instead of blocking on a shared store.
-    #[inline]
+    #[inline(always)]
     pub fn check_async(&self, key: impl AsRef<[u8]>, cost: u64) -> Pending<Decision> {
         let node = &self.limiter.node;
-        self.ask(&node.local(), key.as_ref(), cost, node.now())
+        let (local, now) = (node.local(), node.now());
+        let request = OneRule(self.index(&local) as usize, key.as_ref(), Terms::take(cost));
+        node.decide(&local, request, &Label::NONE, now, ToDecision)
     }
 
     /// Decides a request of cost 1 for each key, in order. It reads the clock once for many, and those
     /// that need a shared store go there together.
     pub fn check_many<K: AsRef<[u8]>>(&self, keys: &[K]) -> Vec<Decision> {
         let node = &self.limiter.node;
+        let blank = || const { Decision::of(Ruling::unruled(Fit::Blocked, Reason::Invalid)) };
         let (mut decisions, mut later) = (Vec::with_capacity(keys.len()), Vec::new());
-        for (chunk, keys) in keys.chunks(KEYS_A_READING).enumerate() {
-            let (local, now) = (node.local(), node.now());
-            decisions.extend(keys.iter().map(AsRef::as_ref).enumerate().map(
-                #[inline(always)]
-                |(position, key)| match self.ask_single(&local, key, 1, now) {
-                    Some(decision) => decision,
-                    None => {
-                        let position = chunk * KEYS_A_READING + position;
-                        later.push((position, self.ask(&local, key, 1, now)));
-                        // This keeps the place of the pending decision.
-                        Decision::of(Ruling::unruled(Fit::Blocked, Reason::Invalid))
-                    }
-                },
-            ));
+        for keys in keys.chunks(KEYS_A_READING) {
+            let (local, now, first) = (node.local(), node.now(), decisions.len());
+            let index = self.index(&local) as usize;
+            node.engine.prefetch(&local.active.policy, index, keys);
+            decisions.resize_with(first + keys.len(), blank);
+            for ((position, key), place) in (first..).zip(keys).zip(&mut decisions[first..]) {
+                let request = OneRule(index, key.as_ref(), Terms::take(1));
+                // Each is made in its place, which holds nothing to drop.
+                let put = |decision| std::mem::forget(std::mem::replace(place, decision));
+                if let Err(answer) =
+                    node.decide_then(&local, request, &Label::NONE, now, ToDecision, put)
+                {
+                    later.push((position, Pending::Later(answer)));
+                }
+            }
         }
         later.into_iter().for_each(|(position, pending)| decisions[position] = pending.wait());
         decisions
@@ -110,26 +109,6 @@ impl RuleHandle {
         } else {
             self.locate(&local.active)
         }
-    }
-
-    #[inline(always)]
-    fn ask_single(&self, local: &Local, key: &[u8], cost: u64, now: Now) -> Option<Decision> {
-        let node = &self.limiter.node;
-        node.engine.begin_single(
-            &local.active.policy,
-            (self.index(local) as usize, key),
-            cost,
-            now,
-            #[inline(always)]
-            |decided| node.conclude(local, Label::default(), ToDecision, decided),
-        )
-    }
-
-    #[inline(never)]
-    fn ask(&self, local: &Local, key: &[u8], cost: u64, now: Now) -> Pending<Decision> {
-        let index = self.index(local);
-        let request = OneRule((index != NO_RULE).then_some(index as usize), key, Terms::take(cost));
-        self.limiter.node.decide(local, request, Label::default(), now, ToDecision)
     }
 
     #[cold]

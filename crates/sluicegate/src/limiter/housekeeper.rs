@@ -87,7 +87,13 @@ impl Housekeeper {
             node.denials.report_last(&**node);
             driver.close();
         }
-        directory.map_or(Ok(()), |directory| directory.lock().save_all(node.clock.now().wall))
+        match (directory, node.engine.fleet().map_or(0, |fleet| fleet.status().journal)) {
+            (Some(directory), _) => directory.lock().save_all(node.clock.now().wall),
+            (None, 0) => Ok(()),
+            (None, buckets) => {
+                Err(Error::UsageLost(buckets)).inspect_err(|error| tracing::warn!("{error}"))
+            }
+        }
     }
 }
 

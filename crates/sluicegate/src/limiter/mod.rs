@@ -169,7 +169,7 @@ impl Limiter {
         deliver: D,
     ) -> Pending<D::Output> {
         let now = self.node.now();
-        self.node.decide(&self.node.local(), request, label, now, deliver)
+        self.node.decide(&self.node.local(), request, &label, now, deliver)
     }
 
     /// A handle that charges the one named rule, whatever its `match` says.
@@ -190,13 +190,6 @@ impl Limiter {
     /// The rules in force.
     pub fn rules(&self) -> Arc<Rules> {
         Arc::clone(self.node.policy().rules())
-    }
-
-    /// Reads the rules in force without counting a reference to them.
-    #[cfg(feature = "tower")]
-    #[inline]
-    pub(crate) fn with_rules<T>(&self, read: impl FnOnce(&Rules) -> T) -> T {
-        read(self.node.local().active.policy.rules())
     }
 
     /// Swaps the rules without pausing checks. Usage stays, under each rule's name. From then on the

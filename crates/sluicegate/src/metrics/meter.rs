@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use sluicegate_core::engine::Decided;
-use sluicegate_core::{BucketOp, Fit, Mode, Op, Verdict};
+use sluicegate_core::{Charge, Fit, Key, Mode, Op, Operation, Verdict};
 use thread_local::ThreadLocal;
 
 use super::counter::Counter;
@@ -146,25 +146,31 @@ impl ThreadCounters {
 
     /// Counts a request, unless it only looked or corrected what was used.
     #[inline(always)]
-    pub(crate) fn record(&self, decided: &Decided<'_>) {
+    pub(crate) fn record(&self, decided: &Decided<'_, impl Operation>) {
         let (reason, mut is_check) = (decided.ruling.reason(), decided.ops.is_empty());
         for op in decided.ops {
-            is_check |= op.takes;
-            let Some(rule) = op.rule else { continue };
+            is_check |= op.takes();
+            let Some(rule) = op.rule() else { continue };
             let counters = &self.rules[rule as usize].get_or_init(|| self.join(rule)).0;
-            if op.passed_over {
+            if op.general().is_some_and(|op| op.passed_over) {
                 counters[Kind::PassedOver as usize].count(0);
             }
-            let kind = match (op.verdict.fit.fits(), reason) {
-                _ if !op.takes && op.charge.op == Op::Force => Kind::Forced,
-                _ if !op.takes => continue,
+            let kind = match (op.verdict().fit.fits(), reason) {
+                _ if !op.takes() && matches!(op.op(), Op::Force) => Kind::Forced,
+                _ if !op.takes() => continue,
                 (true, None) => Kind::Allowed,
                 (true, Some(_)) => Kind::DeniedElsewhere,
-                (false, _) if op.charge.mode == Mode::Shadow => Kind::ShadowDenied,
+                (false, _) if op.mode() == Mode::Shadow => Kind::ShadowDenied,
                 (false, _) => Kind::Denied,
             };
-            if counters[kind as usize].count(op.charge.tokens) {
-                self.sample(&counters[kind as usize], kind, rule, op, decided.began);
+            if counters[kind as usize].count(op.tokens()) {
+                self.sample(
+                    &counters[kind as usize],
+                    kind,
+                    rule,
+                    (op.key(), op.charge(), op.verdict()),
+                    decided.began,
+                );
             }
         }
         let counter = &self.decisions.0[Decisions::kind(reason)];
@@ -179,11 +185,19 @@ impl ThreadCounters {
     }
 
     #[cold]
-    fn sample(&self, counter: &Counter, kind: Kind, rule: u32, op: &BucketOp<'_>, at: Timestamp) {
+    fn sample(
+        &self,
+        counter: &Counter,
+        kind: Kind,
+        rule: u32,
+        (key, charge, verdict): (&[u8], Charge, Verdict),
+        at: Timestamp,
+    ) {
         let weight = counter.sample(self.totals.budget.load(Relaxed));
-        let fit = if kind == Kind::Forced { Fit::NOW } else { op.verdict.fit };
-        let (verdict, presses) = (&Verdict { fit, ..op.verdict }, kind != Kind::DeniedElsewhere);
-        let sample = Sample { key: &op.key, charge: &op.charge, verdict, presses, weight, at };
+        let fit = if kind == Kind::Forced { Fit::NOW } else { verdict.fit };
+        let (verdict, presses) = (&Verdict { fit, ..verdict }, kind != Kind::DeniedElsewhere);
+        let sample =
+            Sample { key: &Key::from_bytes(key), charge: &charge, verdict, presses, weight, at };
         self.meters.meters[rule as usize].keys.lock().add(&sample);
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use sluicegate_control::{Host, Inspection, StoreState};
+use sluicegate_core::Operation;
 use sluicegate_core::changelog::{LogCall, LogReply};
 use sluicegate_core::membership::Membership;
 use sluicegate_core::rules::Selected;

@@ -9,6 +9,7 @@ mod host;
 mod ticket_keys;
 
 use std::cell::{Ref, RefCell};
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -20,8 +21,8 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use sluicegate_core::algorithm::CLOCK_STEP_MIN;
 use sluicegate_core::changelog::MemoryLogs;
-use sluicegate_core::engine::{Begun, Decided, Engine, Request, TICK, Waiting};
-use sluicegate_core::{Now, Policy};
+use sluicegate_core::engine::{Begun, Conclude, Decided, Engine, Request, TICK, Waiting};
+use sluicegate_core::{Now, Operation, Policy};
 use thread_local::ThreadLocal;
 
 pub(crate) use self::driver::Driver;
@@ -57,13 +58,41 @@ pub(crate) struct Local {
 }
 
 /// What the caller of [`Node::decide`] makes of a decision. It may be asked on another thread.
-pub(crate) trait Deliver: Send + 'static {
+pub(crate) trait Deliver: Copy + Send + 'static {
     type Output: Send + 'static;
 
-    fn deliver(self, node: &Arc<Node>, policy: &Policy, decided: Decided<'_>) -> Self::Output;
+    fn deliver(
+        self,
+        node: &Arc<Node>,
+        policy: &Policy,
+        decided: Decided<'_, impl Operation>,
+    ) -> Self::Output;
 
     /// Disposes of an output that its caller no longer waits for.
     fn discard(_output: Self::Output) {}
+}
+
+/// Counts a decision that did not have to wait, and delivers it.
+struct Counted<'a, D, F> {
+    node: &'a Arc<Node>,
+    local: &'a Local,
+    label: &'a Label<'a>,
+    deliver: D,
+    then: F,
+}
+
+impl<D: Deliver, T, F: FnOnce(D::Output) -> T> Conclude for Counted<'_, D, F> {
+    type Output = T;
+
+    #[inline(always)]
+    fn conclude(self, policy: &Policy, decided: Decided<'_, impl Operation>) -> T {
+        let Self { node, local, label, deliver, then } = self;
+        // A drop while unwinding would need its address, which would keep all of it in memory.
+        let decided = ManuallyDrop::new(decided);
+        local.counters.record(&decided);
+        node.denials.recorder.record(&local.denials, local.active.versioned(), &decided, label);
+        then(deliver.deliver(node, policy, ManuallyDrop::into_inner(decided)))
+    }
 }
 
 /// An output on its way to a caller who may have gone.
@@ -201,64 +230,52 @@ impl Node {
         self: &Arc<Self>,
         local: &Local,
         request: impl Request<'a>,
-        label: Label<'_>,
+        label: &Label<'_>,
         now: Now,
         deliver: D,
     ) -> Pending<D::Output> {
-        let policy = &local.active.policy;
-        let mut deliver = Some(deliver);
-        let begun = self.engine.begin(
-            policy,
-            request,
-            now,
-            #[inline(always)]
-            |decided| {
-                self.conclude(local, label, deliver.take().expect("it is taken once"), decided)
-            },
-        );
-        match begun {
-            Begun::Done(output) => Pending::Ready(output),
-            Begun::Waiting(waiting) => Pending::Later(self.wait(
-                &local.active,
-                *waiting,
-                label,
-                deliver.expect("it was not taken"),
-            )),
+        match self.decide_then(local, request, label, now, deliver, |output| output) {
+            Ok(output) => Pending::Ready(output),
+            Err(later) => Pending::Later(later),
         }
     }
 
-    /// Counts a decision that did not have to wait, and delivers it.
+    /// As [`decide`](Self::decide), but an output that is ready goes to `then`.
     #[inline(always)]
-    pub(crate) fn conclude<D: Deliver>(
+    pub(crate) fn decide_then<'a, D: Deliver, T>(
         self: &Arc<Self>,
         local: &Local,
-        label: Label<'_>,
+        request: impl Request<'a>,
+        label: &Label<'_>,
+        now: Now,
         deliver: D,
-        decided: Decided<'_>,
-    ) -> D::Output {
-        local.counters.record(&decided);
-        self.denials.recorder.record(&local.denials, local.active.versioned(), &decided, label);
-        deliver.deliver(self, &local.active.policy, decided)
+        then: impl FnOnce(D::Output) -> T,
+    ) -> Result<T, BoxFuture<'static, D::Output>> {
+        let counted = Counted { node: self, local, label, deliver, then };
+        match self.engine.begin(&local.active.policy, request, now, counted) {
+            Begun::Done(output) => Ok(output),
+            Begun::Waiting(waiting) => Err(self.wait(&local.active, waiting, *label, deliver)),
+        }
     }
 
     #[inline(never)]
     fn wait<D: Deliver>(
         self: &Arc<Self>,
         active: &Active,
-        waiting: Waiting,
+        waiting: Box<Waiting>,
         label: Label<'_>,
         deliver: D,
     ) -> BoxFuture<'static, D::Output> {
         let (node, active, (sender, receiver)) =
             (Arc::clone(self), active.clone(), oneshot::channel());
         let label = label.into_owned();
-        self.engine.enqueue(waiting, move |decided| {
+        self.engine.enqueue(*waiting, move |decided| {
             let local = node.local();
             node.denials.recorder.record(
                 &local.denials,
                 active.versioned(),
                 &decided,
-                label.as_label(),
+                &label.as_label(),
             );
             if local.active.version == active.version {
                 local.counters.record(&decided);

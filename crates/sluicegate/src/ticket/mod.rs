@@ -7,6 +7,7 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sluicegate_core::Operation;
 use sluicegate_core::engine::{Begun, Decided, Receipt};
 use sluicegate_core::stage::Outcome;
 
@@ -52,25 +53,48 @@ pub struct Ticket(
 );
 
 impl Ticket {
+    /// Stands for no ticket in a decision.
+    pub(crate) const NONE: Self = Self(ManuallyDrop::new(None));
+
+    #[inline(always)]
+    pub(crate) fn new(node: &Arc<Node>, receipt: Option<Box<Receipt>>) -> Self {
+        Self(ManuallyDrop::new(receipt.map(|receipt| (Arc::clone(node), receipt))))
+    }
+
+    /// Moves it out, if it is open.
     #[inline]
-    pub(crate) fn new(node: &Arc<Node>, receipt: Box<Receipt>) -> Self {
-        Self(ManuallyDrop::new(Some((Arc::clone(node), receipt))))
+    pub(crate) fn take(&mut self) -> Option<Self> {
+        self.0.is_some().then(|| std::mem::replace(self, Self::NONE))
     }
 
     /// Ends the call. Without a `latency`, it took as long as the ticket lived.
     pub fn done(mut self, outcome: Outcome, latency: Option<Duration>) {
-        self.end(outcome, latency);
+        self.end(Some(outcome), latency);
     }
 
     /// Ends a call that was given up `after` the backend had it this long; zero if it never got there.
     /// That says nothing about the backend, unless the call was slow already.
     pub fn abandon(mut self, after: Duration) {
-        self.end(Outcome::Abandoned, Some(after));
+        self.end(Some(Outcome::Abandoned), Some(after));
     }
 
+    #[inline(always)]
+    fn end(&mut self, outcome: Option<Outcome>, latency: Option<Duration>) {
+        if let Some((node, receipt)) = self.0.take() {
+            Self::finish(node, receipt, outcome, latency);
+        }
+    }
+
+    /// Without an `outcome`, the call has gone well unless this thread is panicking.
     #[inline(never)]
-    fn end(&mut self, outcome: Outcome, latency: Option<Duration>) {
-        let Some((node, receipt)) = self.0.take() else { return };
+    fn finish(
+        node: Arc<Node>,
+        receipt: Box<Receipt>,
+        outcome: Option<Outcome>,
+        latency: Option<Duration>,
+    ) {
+        let outcome =
+            outcome.unwrap_or(if std::thread::panicking() { Outcome::Error } else { Outcome::Ok });
         let (local, now) = (node.local(), node.now());
         let policy = &local.active.policy;
         // Nobody waits for a shared store here; the hold's own end is the backstop.
@@ -133,11 +157,9 @@ impl Ticket {
 }
 
 impl Drop for Ticket {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if self.0.is_some() {
-            self.end(if std::thread::panicking() { Outcome::Error } else { Outcome::Ok }, None);
-        }
+        self.end(None, None);
     }
 }
 

@@ -34,7 +34,7 @@ pin_project! {
 
 impl<S: Service<Request<B>>, B> ResponseFuture<S, Request<B>> {
     /// Calls the service or refuses the request, by a decision that leaves nothing to wait for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn decided(
         mut decision: Decision,
         service: &mut S,
@@ -45,7 +45,7 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, Request<B>> {
         Self::started((decision, call), service, request, reports)
     }
 
-    #[inline]
+    #[inline(always)]
     fn started(
         (decision, mut call): (Decision, Option<Call>),
         service: &mut S,
@@ -53,7 +53,7 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, Request<B>> {
         reports: bool,
     ) -> Self {
         if !decision.is_allowed() {
-            return Self::refused(refusal::denied(&decision, request.headers()));
+            return Self::denied(decision, request);
         }
         if let Some(call) = &mut call {
             call.start();
@@ -62,7 +62,13 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, Request<B>> {
         Self { state: State::Called { response, report, call } }
     }
 
+    #[inline(never)]
+    fn denied(decision: Decision, request: Request<B>) -> Self {
+        Self::refused(refusal::denied(&decision, request.headers()))
+    }
+
     /// Waits for a shared store's answer, and then for the request's turn.
+    #[inline(never)]
     pub(super) fn waiting(
         pending: Pending<Decision>,
         service: S,
@@ -95,7 +101,7 @@ where
 {
     type Output = Result<Response<ResponseBody<Out>>, S::Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         const FINISHED: &str = "a future is not polled after it has finished";
         loop {

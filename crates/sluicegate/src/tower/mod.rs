@@ -89,9 +89,11 @@ pub struct Known {
 }
 
 impl Known {
-    /// Adds an attribute.
+    /// Adds an attribute, unless it has one of that name.
     pub fn attribute(mut self, name: &'static str, value: impl Into<Vec<u8>>) -> Self {
-        self.attributes.push((name, value.into()));
+        if self.attributes.iter().all(|(taken, _)| *taken != name) {
+            self.attributes.push((name, value.into()));
+        }
         self
     }
 

@@ -4,12 +4,16 @@ use std::net::IpAddr;
 use std::sync::{Arc, Once};
 use std::task::{Context, Poll};
 
-use http::{Request, Response};
+use http::{HeaderName, HeaderValue, Request, Response};
+use sluicegate_core::engine::out_of_line;
 use tower_service::Service;
 
 use super::{Known, ResponseBody, ResponseFuture, Settings, refusal};
-use crate::http::{Ambiguous, Attributes, Head, traceparent};
+use crate::decision::ToDecision;
+use crate::http::{Ambiguous, Attributes, Head};
 use crate::{Decision, Pending, Rules};
+
+static TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer). Clones share the limiter's buckets.
 #[derive(Clone, Debug)]
@@ -56,16 +60,19 @@ where
 }
 
 impl Settings {
-    #[inline]
+    #[inline(always)]
     fn check<B>(&self, request: &Request<B>) -> Result<Pending<Decision>, Ambiguous> {
-        self.limiter.with_rules(|rules| {
-            let attributes =
-                Attributes::read(rules, &Head::of(request, self.client(rules, request)))?;
-            let trace = traceparent(request.headers());
-            Ok(match request.extensions().get::<Known>() {
-                None => self.limiter.ask(crate::Request::new(&attributes).trace_id(trace)),
-                Some(known) => self.check_known(known, &attributes, trace),
-            })
+        let node = &self.limiter.node;
+        let (local, mut attributes) = (node.local(), Attributes::default());
+        let rules = local.active.policy.rules();
+        attributes.fill(rules, &Head::of(request, self.client(rules, request)))?;
+        let trace = request.headers().get(&TRACEPARENT).map_or(&[][..], HeaderValue::as_bytes);
+        Ok(match request.extensions().get::<Known>() {
+            None => {
+                let request = crate::Request::new(&attributes).trace_id(trace);
+                node.decide(&local, request.matching(), &request.label, node.now(), ToDecision)
+            }
+            Some(known) => out_of_line(|| self.check_known(known, &attributes, trace)),
         })
     }
 
@@ -75,14 +82,8 @@ impl Settings {
         carried: &Attributes<'_>,
         trace: &[u8],
     ) -> Pending<Decision> {
-        let told = known.attributes.iter().map(|(name, value)| (*name, &value[..]));
-        let mut all = smallvec::SmallVec::<[(&str, &[u8]); 12]>::new();
-        for (name, value) in told.chain(carried.iter().map(|(name, value)| (*name, value.as_ref())))
-        {
-            if all.iter().all(|(taken, _)| *taken != name) {
-                all.push((name, value));
-            }
-        }
+        let all = carried
+            .after(known.attributes.iter().map(|(name, value)| (name.as_bytes(), &value[..])));
         self.limiter.ask(crate::Request::new(&all).cost(known.cost.unwrap_or(1)).trace_id(trace))
     }
 

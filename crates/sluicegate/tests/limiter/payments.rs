@@ -177,3 +177,19 @@ fn ids_locks_and_totals_outlive_a_restart() {
     limiter.settle(b"a", 4).wait().unwrap();
     assert_eq!(limiter.usage("r", None, None).wait().unwrap().keys[0].used, 4);
 }
+
+#[test]
+fn a_repeated_id_is_no_way_past_a_lock_that_errors_set() {
+    let bench = Bench::new("{name: pin, per: [card], limit: 2/h, count: errors, lock_for: 15min}");
+    for id in ["a", "b"] {
+        bench.pay(1, id).take_ticket().unwrap().done(Outcome::Error, None);
+    }
+    let again = bench.at(60.0).pay(1, "a");
+    assert_eq!((again.reason(), again.rule()), (Some(Reason::Locked), Some("pin")));
+    assert_eq!(again.retry_after(), Some(Duration::from_secs(14 * 60)));
+
+    let bench = Bench::new("{name: pay, per: [card], limit: 1/h, lock_for: 15min}");
+    assert!(bench.pay(1, "a").is_allowed());
+    assert_eq!(bench.pay(1, "b").reason(), Some(Reason::Locked));
+    assert!(bench.pay(1, "a").is_replayed(), "a payment that was admitted stays so");
+}

@@ -62,6 +62,7 @@ pub fn a_drained_key_gets_no_fresh_burst(deployment: &Deployment) {
     assert_eq!(["drained", "new"].map(|user| passed_alone(&node, &[("user", user)], 20)), [0, 1]);
     let reasons = ["drained", "new"].map(|user| node.check(&[("user", user)]).reason());
     assert_eq!(reasons, [Some(Reason::Limit), Some(Reason::StoreUnavailable)]);
+    assert!(matches!(node.try_close(), Err(sluicegate::Error::UsageLost(1))));
 }
 
 pub fn each_rule_fails_its_own_way(deployment: &Deployment) {

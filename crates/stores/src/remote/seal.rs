@@ -2,7 +2,7 @@
 
 use sluicegate_core::store::{BucketCharge, Failure, FailureKind, seal, unseal};
 use sluicegate_core::{FleetSecret, Key};
-use twox_hash::XxHash3_128;
+use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_secret};
 
 use crate::backend::Sealing;
 use crate::bucket::Bucket;
@@ -18,17 +18,20 @@ impl Sealing {
     /// Tells one sealing from another.
     pub(super) fn fingerprint(&self) -> u64 {
         match self {
-            Self::Memory(secret) => XxHash3_128::oneshot(secret) as u64,
+            Self::Memory(secret) => xxh3_128(secret) as u64,
             Self::Redis(fingerprint) => fingerprint.0 as u64,
         }
     }
 }
 
+/// The shortest secret that XXH3 takes.
+const SECRET_BYTES_MIN: usize = 136;
+
 impl Sealer {
     /// Fails if a node with this `secret` would not reach the buckets that the server's other users do.
     pub(super) fn new(sealing: Sealing, secret: FleetSecret) -> Result<Self, Failure> {
         let cause = match &sealing {
-            Sealing::Memory(secret) if XxHash3_128::oneshot_with_secret(secret, &[]).is_err() => {
+            Sealing::Memory(secret) if secret.len() < SECRET_BYTES_MIN => {
                 "the token server's hash secret is too short"
             }
             Sealing::Redis(fingerprint) if *fingerprint != secret.fingerprint() => {
@@ -44,8 +47,7 @@ impl Sealer {
         match &self.sealing {
             _ if unseal(&charge.key).is_some() => charge.key.clone(),
             Sealing::Memory(secret) => {
-                let hash = XxHash3_128::oneshot_with_secret(secret, charge.key.as_bytes());
-                seal(hash.expect("`new` has tried the secret"), &[])
+                seal(xxh3_128_with_secret(charge.key.as_bytes(), secret), &[])
             }
             Sealing::Redis(_) => Bucket::seal(charge, &self.secret),
         }

@@ -164,7 +164,7 @@ impl Clients {
             let value = number.to_string();
             let request =
                 Matching([(attribute.as_bytes(), value.as_bytes())].into_iter(), Terms::take(0));
-            at_once(store.begin(policy, request, now.into(), |it| {
+            at_once(store.begin(policy, request, now.into(), |it: Decided<'_>| {
                 it.ops.last().map(|op| (op.cause, op.verdict.level))
             }))
         };

@@ -100,9 +100,9 @@ fn ten_nodes_admit_nearly_what_one_would_in_few_round_trips() {
 }
 
 #[test]
-fn a_sliding_window_that_is_just_full_admits_nearly_what_one_node_would() {
-    for per_second in [5000.0, 6000.0] {
-        let mut scenario = healthy("sliding-window", per_second, Shape::Even, 0);
+fn a_sliding_window_that_is_full_admits_nearly_what_one_node_would() {
+    for (per_second, merchants) in [(5000.0, 0), (6000.0, 0), (7500.0, 0), (6000.0, 10_000)] {
+        let mut scenario = healthy("sliding-window", per_second, Shape::Even, merchants);
         (scenario.warm_after, scenario.traffic.duration) =
             (Micros::from_secs(3), Micros::from_secs(9));
         let outcome = scenario.run();

@@ -155,8 +155,8 @@ pub(super) fn run(scenario: &Scenario) -> Outcome {
                 Terms::take(arrival.cost),
             )
         };
-        let by_one =
-            central.begin(&policy, request(), world.time.into(), |it| it.ruling.fit.fits());
+        let by_one = central
+            .begin(&policy, request(), world.time.into(), |it: Decided<'_>| it.ruling.fit.fits());
         let (by_one, is_warm) = (
             u64::from(matches!(by_one, Begun::Done(true))),
             u64::from(arrival.after >= *warm_after),

@@ -3,7 +3,7 @@
 use super::demand::Demand;
 use super::pool::LeasePool;
 use super::terms::{HORIZON_MAX, keeps_leases};
-use crate::op::Place;
+use crate::op::{Operation, Place};
 use crate::{Charge, Family, Fit, Level, Micros, Op, Quota, Timestamp, Verdict};
 
 /// How long a store's answer is repeated. A refund or reset at another node goes unseen this long.
@@ -64,19 +64,19 @@ impl BucketCache {
     }
 
     /// What can be said of a charge here. Uses nothing.
-    #[inline]
-    pub(in crate::fleet) fn assess(&mut self, charge: &Charge, now: Timestamp) -> Cached {
-        self.adopt(&charge.quota);
-        if !matches!(charge.op, Op::Take | Op::Peek) {
-            self.expect(charge.op);
+    #[inline(always)]
+    pub(in crate::fleet) fn assess(&mut self, op: &impl Operation, now: Timestamp) -> Cached {
+        self.adopt(op.quota());
+        if !matches!(op.op(), Op::Take | Op::Peek) {
+            self.expect(op.op());
             return Cached::Unknown;
         }
         match &self.pool {
-            Some(pool) if charge.tokens <= pool.terms.cost_max.min(pool.usable(now)) => {
+            Some(pool) if op.tokens() <= pool.terms.cost_max.min(pool.usable(now)) => {
                 Cached::Leased
             }
             _ if self.denial.in_a_row < FLOOD => Cached::Unknown,
-            _ => self.denied(charge, now).map_or(Cached::Unknown, Cached::Denied),
+            _ => self.denied(op.tokens(), now).map_or(Cached::Unknown, Cached::Denied),
         }
     }
 
@@ -88,21 +88,20 @@ impl BucketCache {
         if known.level.remaining >= if is_queue { 1 } else { charge.tokens } {
             return Some(Fit::NOW);
         }
-        self.denied(charge, now).map(Fit::RetryIn)
+        self.denied(charge.tokens, now).map(Fit::RetryIn)
     }
 
     /// The wait that follows from the store's last denial.
-    fn denied(&self, charge: &Charge, now: Timestamp) -> Option<Micros> {
-        let more =
-            charge.tokens.checked_sub(self.denial.tokens).filter(|_| now < self.denial.ends)?;
+    fn denied(&self, tokens: u64, now: Timestamp) -> Option<Micros> {
+        let more = tokens.checked_sub(self.denial.tokens).filter(|_| now < self.denial.ends)?;
         let longer = match self.quota {
             _ if more == 0 => Micros::ZERO,
-            Quota::TokenBucket(bucket) if charge.tokens <= bucket.burst => {
+            Quota::TokenBucket(bucket) if tokens <= bucket.burst => {
                 // Under a lease the tokens must also have been fetched.
                 let fetch = self.pool.as_ref().map_or(Micros::ZERO, |pool| pool.pause_max());
                 bucket.rate.time_for(more) + fetch
             }
-            Quota::FixedWindow(window) if charge.tokens <= window.limit => Micros::ZERO,
+            Quota::FixedWindow(window) if tokens <= window.limit => Micros::ZERO,
             _ => return None,
         };
         Some(self.denial.retry_at.since(now) + longer)

@@ -320,13 +320,13 @@ impl LeasePool {
     /// a window has some again.
     pub(super) fn pause(&mut self, wait: Micros, now: Timestamp) {
         // Uneven pauses keep a node from always asking just after another has taken everything.
-        let least = self.terms.scarce_horizon.0 / 4;
+        let least = self.terms.pause.0;
         let scatter = (now.0.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) % least;
         self.paused_until = now + Micros(wait.0.max(least) + scatter).min(self.terms.horizon);
     }
 
     /// The longest that tokens may lie at the store before a renewal fetches them.
     pub(super) fn pause_max(&self) -> Micros {
-        Micros(self.terms.scarce_horizon.0 / 2) + self.lead()
+        self.terms.pause + self.terms.pause + self.lead()
     }
 }

@@ -34,6 +34,8 @@ pub(super) struct Terms {
     pub(super) scarce_horizon: Micros,
     /// and while it is ample.
     pub(super) ample_horizon: Micros,
+    /// The least time to wait after a renewal that fell short.
+    pub(super) pause: Micros,
     /// The life of a loan, which outlasts the horizon so that what is left of it can go back.
     pub(super) ttl: Micros,
     /// The most to hold.
@@ -71,6 +73,10 @@ impl Terms {
             horizon,
             scarce_horizon,
             ample_horizon: longest,
+            // Room in a sliding window is lost for as long as nobody takes it.
+            pause: Micros(
+                scarce_horizon.0 / if matches!(quota, Quota::SlidingWindow(_)) { 16 } else { 4 },
+            ),
             ttl: Micros(longest.0 * 8 / 5),
             tokens_max: (size / 4).min((u32::MAX / 4).into()),
             enough,

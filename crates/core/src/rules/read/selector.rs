@@ -66,10 +66,10 @@ fn one_override(
         .attributes(names)
         .any(is_route)
         .then(|| (FleetSecret::default().digest(&when.identity(names)).0 >> u64::BITS) as u64);
-    let allowance = Allowance {
-        quota: shape.read_quota(section, &limit)?,
-        bucket: shape.bucket(RuleName::new(&rule.name), &limit, route),
-    };
+    let allowance = Allowance::new(
+        shape.read_quota(section, &limit)?,
+        shape.bucket(RuleName::new(&rule.name), &limit, route),
+    );
     Ok(Override { when, schedule: schedule(section, shape.zone)?, allowance, place: node.place })
 }
 

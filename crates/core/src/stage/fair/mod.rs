@@ -22,17 +22,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use parking_lot::Mutex;
-use twox_hash::XxHash3_128;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use self::pool::Pool;
 use self::regulars::Regulars;
 pub(super) use self::report::Reports;
 pub use self::status::{PriorityShare, Shedding};
 use self::supply::Reading;
+pub(crate) use self::supply::may_be_low;
 use super::log::{Event, Log};
 use crate::op::{BucketOp, FlowId};
 use crate::rules::{Flow, Rule, Rules, Scope};
-use crate::{Micros, Mode, Quota, Reason, RuleName, Timestamp};
+use crate::{Micros, Mode, Operation, Quota, Reason, RuleName, Timestamp};
 
 /// The buckets of one rule that are shared out at once. Any further one is first come, first served.
 const POOLS_MAX: usize = 1024;
@@ -87,10 +88,16 @@ impl Sharing {
         })
     }
 
+    /// Whether no bucket runs low, and no more keys are to be noted.
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        !self.state.has_pools.load(Relaxed) && self.state.samples_left.load(Relaxed) == 0
+    }
+
     /// Refuses the rule's own operation if its flow is over its share.
     #[inline]
     pub(super) fn admit(&self, own: &mut BucketOp<'_>, flow: Flow, rules: &Rules, now: Timestamp) {
-        if self.state.has_pools.load(Relaxed) || self.state.samples_left.load(Relaxed) > 0 {
+        if !self.is_idle() {
             self.look_at(own, flow, rules, now);
         }
     }
@@ -137,7 +144,7 @@ impl Sharing {
     ) {
         let own = &ops[position];
         let may_be_denied = !admitted || self.mode == Mode::Shadow;
-        if own.flow.is_some() || may_be_denied || supply::may_be_low(own) {
+        if own.flow.is_some() || may_be_denied || may_be_low(own) {
             self.learn(ops, position, is_repeat, rules, now);
         }
     }
@@ -261,5 +268,5 @@ impl Sharing {
 /// A bucket's name on every node, which does not give its key away.
 fn pool_name(own: &BucketOp<'_>, rules: &Rules) -> u64 {
     let key = rules.secret().digest(own.key.as_bytes()).0 as u64;
-    XxHash3_128::oneshot_with_seed(key, own.bucket.as_str().as_bytes()) as u64
+    xxh3_128_with_seed(own.bucket.as_str().as_bytes(), key) as u64
 }

@@ -6,11 +6,11 @@
 
 use super::flow::{Counts, SLOTS};
 use crate::op::{BucketOp, Place};
-use crate::{Fit, Micros, Quota, Timestamp};
+use crate::{Fit, Micros, Operation, Quota, Timestamp};
 
 /// The band, as parts of the burst or of a window's tokens if that is less. Leases hold up to half of
 /// a bucket, which stops refilling there, so the band lies below that.
-const BAND: (f64, f64) = (0.17, 0.3);
+const BAND: (f64, f64) = (0.12, 0.25);
 /// The windows in which a nudge would bring the level back. A fleet sees the level a lease late, and
 /// would swing if this were much shorter.
 const NUDGE_WINDOWS: f64 = 0.35;
@@ -28,9 +28,9 @@ const PART_FALL: f64 = 8.0;
 
 /// A quick test that every bucket which is [low](Reading::is_low) passes.
 #[inline]
-pub(super) fn may_be_low(own: &BucketOp<'_>) -> bool {
-    let remaining = own.verdict.level.remaining;
-    match &own.charge.quota {
+pub(crate) fn may_be_low(own: &impl Operation) -> bool {
+    let remaining = own.verdict().level.remaining;
+    match own.quota() {
         Quota::TokenBucket(bucket) => remaining < bucket.burst / 2,
         Quota::SlidingWindow(window) => remaining < window.limit / 4,
         _ => false,

@@ -5,7 +5,7 @@ use sluicegate_core::store::{BucketCharge, FailureKind, seal};
 use sluicegate_core::{FleetSecret, Op};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufStream};
 use tokio::net::{TcpListener, TcpStream};
-use twox_hash::XxHash3_128;
+use xxhash_rust::xxh3::xxh3_128_with_secret;
 
 use super::super::{Permission, open, serve};
 use super::*;
@@ -104,8 +104,8 @@ fn a_key_travels_as_its_hash_in_the_servers_memory_store_whatever_the_secret_is_
     let (client, behind, card) = (server.client(), sidecar.client(), charge("r", CARD, 1));
     assert_eq!(client.backend.seal(&card), None);
     for _ in 0..2 {
-        let hash = XxHash3_128::oneshot_with_secret(&server.host.secret.lock(), CARD.as_bytes());
-        let sealed = BucketCharge { key: seal(hash.unwrap(), &[]), ..card.clone() };
+        let hash = xxh3_128_with_secret(CARD.as_bytes(), &server.host.secret.lock());
+        let sealed = BucketCharge { key: seal(hash, &[]), ..card.clone() };
         RUNTIME.block_on(upstream.heartbeat()).unwrap();
         for node in [&client, &behind] {
             node.take(&card).unwrap();

@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use fastrand::Rng;
 use sluicegate_core::engine::{Begun, Decided, Engine, Matching, TICK};
 use sluicegate_core::stage::{Shedding, Terms};
-use sluicegate_core::{Micros, Policy, Timestamp};
+use sluicegate_core::{Micros, Operation, Policy, Timestamp};
 
 use super::node::alone;
 use super::world::{self, START};

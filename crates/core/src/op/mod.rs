@@ -1,15 +1,17 @@
 //! One bucket's part in a request.
 
+mod operation;
+
 use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+pub use self::operation::Operation;
+pub(crate) use self::operation::Take;
 use crate::record::{Payload, from_payload};
 use crate::rules::{OnFailure, Scope};
-use crate::{
-    Charge, Fit, Key, Level, Micros, Mode, Op, Quota, RuleName, TOKENS_MAX, Timestamp, Verdict,
-};
+use crate::{Charge, Fit, Key, Level, Micros, Op, Quota, RuleName, TOKENS_MAX, Timestamp, Verdict};
 
 /// A bucket's identity in one process: a secretly seeded hash, so that clients cannot aim at a slot.
 pub type BucketId = u128;
@@ -21,8 +23,8 @@ pub(crate) type BucketOps<'a> = SmallVec<[BucketOp<'a>; 6]>;
 /// copy it, and that stalls the processor for a third of a check.
 #[inline(always)]
 #[allow(unsafe_code)]
-pub(crate) fn push_with<'l, 'a>(
-    ops: &'l mut BucketOps<'a>,
+pub(crate) fn push_with<'l, 'a, const N: usize>(
+    ops: &'l mut SmallVec<[BucketOp<'a>; N]>,
     make: impl FnOnce() -> BucketOp<'a>,
 ) -> &'l mut BucketOp<'a> {
     let length = ops.len();
@@ -247,6 +249,7 @@ impl<'a> BucketOp<'a> {
     }
 
     /// A further charge for the same rule and key, to the bucket of this name in the charge's family.
+    #[inline]
     pub(crate) fn secondary(&self, bucket: RuleName, charge: Charge) -> Self {
         let key_hash = self.id ^ self.bucket.salt(self.charge.quota.family());
         let id = key_hash ^ bucket.salt(charge.quota.family());
@@ -258,12 +261,6 @@ impl<'a> BucketOp<'a> {
             is_secondary: true,
             ..Self::new(bucket, self.key.clone(), id, charge)
         }
-    }
-
-    /// The name of its rule.
-    #[inline]
-    pub fn rule_name(&self) -> RuleName {
-        self.bucket.parent().unwrap_or(self.bucket)
     }
 
     /// Refuses the request for `wait`, whatever the bucket has. It then uses nothing.
@@ -296,37 +293,10 @@ impl<'a> BucketOp<'a> {
         }
     }
 
-    /// Whether it denies its request.
-    #[inline(always)]
-    pub fn denies(&self) -> bool {
-        self.charge.denies(self.verdict.fit.max(match self.refusal {
-            Micros::ZERO => Fit::NOW,
-            wait => Fit::RetryIn(wait),
-        }))
-    }
-
-    /// Whether its rule is in shadow mode and does not fit, or one of its stages does not.
-    #[inline(always)]
-    pub fn would_deny(&self) -> bool {
-        self.flagged || (self.charge.mode == Mode::Shadow && !self.fit().fits())
-    }
-
-    /// Whether it lets the request through. Tokens that are forced or handed back always do.
-    #[inline(always)]
-    pub fn fit(&self) -> Fit {
-        if self.charge.op.is_admission() { self.verdict.fit } else { Fit::NOW }
-    }
-
     /// Whether it has used its tokens, given that its request was admitted.
     #[inline]
     pub fn has_taken(&self) -> bool {
         self.charge.op.takes() && self.verdict.fit.fits() && self.charge.quota.counts()
-    }
-
-    /// Whether `on_failure` decided it, and not the store.
-    #[inline(always)]
-    pub fn is_degraded(&self) -> bool {
-        self.place == Place::Outage
     }
 
     /// What a record or a list has given back.
@@ -351,6 +321,7 @@ impl<'a> BucketOp<'a> {
     }
 
     /// The charge that takes back what it took `age` ago.
+    #[inline]
     pub(crate) fn reversal(&self, age: Micros) -> Charge {
         let Verdict { at, level, .. } = self.verdict;
         let op = match (self.charge.op, self.charge.quota) {
@@ -362,34 +333,13 @@ impl<'a> BucketOp<'a> {
     }
 
     /// The same operation, borrowing nothing.
+    #[inline]
     pub fn to_owned(&self) -> BucketOp<'static> {
-        let Self {
-            bucket,
-            ref key,
-            id,
-            charge,
-            verdict,
-            rule,
-            item,
-            cause,
-            place,
-            takes,
-            flagged,
-            passed_over,
-            scope,
-            on_failure,
-            is_secondary,
-            needs_store,
-            token,
-            refusal,
-            role,
-            flow,
-            ref payload,
-        } = *self;
-        let key = Key::from_bytes(key.as_bytes()).into_owned();
+        let Self { bucket, id, charge, verdict, rule, item, cause, place, takes, .. } = *self;
+        let Self { flagged, passed_over, scope, on_failure, is_secondary, needs_store, .. } = *self;
         BucketOp {
             bucket,
-            key,
+            key: Key::from_bytes(self.key.as_bytes()).into_owned(),
             id,
             charge,
             verdict,
@@ -404,11 +354,11 @@ impl<'a> BucketOp<'a> {
             on_failure,
             is_secondary,
             needs_store,
-            token,
-            refusal,
-            role,
-            flow,
-            payload: payload.clone(),
+            token: self.token,
+            refusal: self.refusal,
+            role: self.role,
+            flow: self.flow,
+            payload: self.payload.clone(),
         }
     }
 }
@@ -444,4 +394,13 @@ pub(crate) fn join_queue(op: &mut BucketOp<'_>, after: Micros) -> bool {
         op.charge.op = Op::Queue { after };
     }
     is_early
+}
+
+/// How far a request's operations have got.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Placed {
+    /// So many have a place, and nothing has been committed or undone.
+    First(usize),
+    /// The request is complete.
+    All,
 }
