@@ -14,6 +14,9 @@ static NAMES: LazyLock<RwLock<HashMap<&'static str, RuleName>>> = LazyLock::new(
 /// Parts a variant's suffix from its parent's name. No rule's name holds a control character.
 const VARIANT_MARK: char = '\0';
 
+/// Starts the suffix of a variant that counts something other than its rule does.
+const APART_MARK: char = '+';
+
 /// A rule's name. Each distinct name is kept once for the life of the process, so that decisions can
 /// carry it without allocating or counting references, and outlive a reload.
 #[derive(Clone, Copy)]
@@ -62,6 +65,19 @@ impl RuleName {
     #[must_use]
     pub fn variant(self, suffix: &str) -> Self {
         Self::new(&format!("{self}{VARIANT_MARK}{suffix}"))
+    }
+
+    /// The name for a further bucket of this rule that counts something else, such as its errors.
+    #[must_use]
+    pub(crate) fn apart(self, suffix: &str) -> Self {
+        self.variant(&format!("{APART_MARK}{suffix}"))
+    }
+
+    /// The name under which this one's usage may have been counted before it had a bucket of its own.
+    pub fn predecessor(self) -> Option<Self> {
+        let parent = self.parent()?;
+        let suffix = &self.as_str()[parent.as_str().len() + VARIANT_MARK.len_utf8()..];
+        (!suffix.starts_with(APART_MARK)).then_some(parent)
     }
 
     /// The name that this one is a [`variant`](Self::variant) of.

@@ -30,9 +30,9 @@ impl Bucket {
             .unwrap_or_else(|| Self::named(charge.bucket, charge, secret))
     }
 
-    /// The bucket of the same key and family under the parent's name. It has the same tag.
+    /// The bucket of the same key and family under the name that it may take usage over from. It has the same tag.
     pub(crate) fn parent_of(charge: &BucketCharge, secret: &FleetSecret) -> Option<Self> {
-        let parent = charge.bucket.parent()?;
+        let parent = charge.bucket.predecessor()?;
         Self::in_address(&charge.key, 1).or_else(|| Some(Self::named(parent, charge, secret)))
     }
 

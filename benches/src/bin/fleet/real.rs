@@ -5,6 +5,7 @@ use std::thread::sleep;
 
 use sluicegate::store::{StoreOptions, StoreStatus};
 use sluicegate::{Attribute, Item, Limiter, ManualClock};
+use sluicegate_core::Operation;
 use sluicegate_testkit::redis::{Form, Redis};
 use sluicegate_testkit::simulation::{Audit, Outcome};
 use sluicegate_testkit::wait_until;

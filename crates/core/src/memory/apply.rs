@@ -322,8 +322,10 @@ impl Memory {
     fn first_usage(&self, shard: &mut Shard, op: &Target) -> Usage {
         // An override may have been counted in its rule's bucket before it had its own.
         let family = op.charge.quota.family();
-        let parent =
-            op.bucket.parent().map(|parent| op.id ^ op.bucket.salt(family) ^ parent.salt(family));
+        let parent = op
+            .bucket
+            .predecessor()
+            .map(|parent| op.id ^ op.bucket.salt(family) ^ parent.salt(family));
         let earlier =
             parent.and_then(|id| shard.table.find(id)).map(|position| shard.copy(position));
         let earlier = earlier.filter(|usage| usage.drains_as(&op.charge.quota));

@@ -19,8 +19,8 @@ pub(crate) struct Lockout {
 impl Lockout {
     pub(super) fn new(rule: RuleName, lasts: Micros, counts_errors: bool) -> Self {
         Self {
-            lock: rule.variant("lock"),
-            errors: counts_errors.then(|| rule.variant("errors")),
+            lock: rule.apart("lock"),
+            errors: counts_errors.then(|| rule.apart("errors")),
             lasts,
         }
     }

@@ -3,6 +3,7 @@
 use serde_json::json;
 use sluicegate::internal::Internal;
 use sluicegate::{Emergency, Reason};
+use sluicegate_core::Operation;
 
 use super::*;
 

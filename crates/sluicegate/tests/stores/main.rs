@@ -67,6 +67,7 @@ macro_rules! on_any_store {
             payments::racing_retries_charge_once_and_agree,
             payments::settling_sets_the_final_cost_once_from_any_node,
             payments::errors_lock_a_key_on_every_node,
+            payments::the_last_error_locks_under_every_algorithm,
             payments::a_first_denial_locks_a_key_on_every_node,
             billing::a_total_is_what_was_admitted_and_not_refunded,
             billing::many_keys_are_listed_once_each,

@@ -131,6 +131,19 @@ pub fn errors_lock_a_key_on_every_node(deployment: &Deployment) {
     assert!(check(&first, &[("card", "c2")], 1).is_allowed());
 }
 
+pub fn the_last_error_locks_under_every_algorithm(deployment: &Deployment) {
+    for algorithm in ["token-bucket", "fixed-window", "sliding-window"] {
+        let [node] = deployment.nodes(&format!(
+            "{{name: {algorithm}, per: [card], algorithm: {algorithm}, limit: 3/day, count: errors, lock_for: 1h}}"
+        ));
+        for _ in 0..3 {
+            let ticket = attempt(&node).expect(algorithm);
+            assert_eq!(node.done(ticket.as_bytes(), Outcome::Error, None).wait(), Ok(()));
+        }
+        wait_until("the key is locked", || check(&node, CARD, 1).reason() == Some(Reason::Locked));
+    }
+}
+
 pub fn a_first_denial_locks_a_key_on_every_node(deployment: &Deployment) {
     let [first, second] = deployment.nodes("{name: ban, per: [card], limit: 2/h, lock_for: 1day}");
     let reasons = [1, 2, 1].map(|cost| check(&first, CARD, cost).reason());

@@ -8,7 +8,7 @@ use sluicegate::internal::Internal;
 use sluicegate::{
     Attribute, Decision, Limiter, ManualClock, Micros, Outcome, Rules, Ticket, Timestamp,
 };
-use sluicegate_core::{Key, Mode};
+use sluicegate_core::{Key, Mode, Operation};
 
 use super::{Change, Changes, KeyCount, ReplayReport, RuleReport, TableFile, tables};
 use crate::keys::Keys;

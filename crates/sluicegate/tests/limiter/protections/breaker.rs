@@ -3,6 +3,7 @@ use sluicegate::Outcome::{Error, Ok};
 use sluicegate::internal::Internal;
 use sluicegate::protect::Position;
 use sluicegate::{Action, Item, Reason, Ticket};
+use sluicegate_core::Operation;
 
 const BANK: &str = "{name: bank, per: [shop], breaker: true}";
 
