@@ -122,10 +122,8 @@ impl<'a, I: Iterator<Item = Attribute<'a>> + Clone> Request<'a> for Matching<I> 
         let Self(attributes, terms) = self;
         picks.cost = terms.plain_cost().filter(|_| picks.policy.may_only_take)?;
         RequestError::check(attributes.clone(), terms.cost).ok()?;
-        let (rules, attributes) =
-            (picks.policy.rules(), attributes.clone().map(|pair| -> Attribute<'r> { pair }));
-        rules.pick(
-            attributes,
+        picks.policy.rules().pick(
+            attributes.clone(),
             picks.made_key,
             picks.now,
             #[inline(always)]

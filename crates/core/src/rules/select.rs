@@ -75,9 +75,9 @@ impl Rules {
     /// As [`select`](Self::select), until `add` gives `None` or a rule has more to say than a [`Pick`]
     /// holds. One key that has to be made is kept in `made_key`.
     #[inline(always)]
-    pub(crate) fn pick<'r>(
+    pub(crate) fn pick<'r, 'v: 'r>(
         &'r self,
-        attributes: impl Iterator<Item = (&'r [u8], &'r [u8])>,
+        attributes: impl Iterator<Item = (&'v [u8], &'v [u8])>,
         made_key: &'r OnceCell<Key<'static>>,
         now: Timestamp,
         mut add: impl FnMut(Pick<'r>) -> Option<()>,

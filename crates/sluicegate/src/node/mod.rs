@@ -254,7 +254,7 @@ impl Node {
         let counted = Counted { node: self, local, label, deliver, then };
         match self.engine.begin(&local.active.policy, request, now, counted) {
             Begun::Done(output) => Ok(output),
-            Begun::Waiting(waiting) => Err(self.wait(&local.active, waiting, *label, deliver)),
+            Begun::Waiting(waiting) => Err(self.wait(&local.active, *waiting, *label, deliver)),
         }
     }
 
@@ -262,14 +262,14 @@ impl Node {
     fn wait<D: Deliver>(
         self: &Arc<Self>,
         active: &Active,
-        waiting: Box<Waiting>,
+        waiting: Waiting,
         label: Label<'_>,
         deliver: D,
     ) -> BoxFuture<'static, D::Output> {
         let (node, active, (sender, receiver)) =
             (Arc::clone(self), active.clone(), oneshot::channel());
         let label = label.into_owned();
-        self.engine.enqueue(*waiting, move |decided| {
+        self.engine.enqueue(waiting, move |decided| {
             let local = node.local();
             node.denials.recorder.record(
                 &local.denials,
