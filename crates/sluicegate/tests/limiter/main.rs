@@ -4,6 +4,7 @@ mod acquire;
 mod allocation;
 mod changes;
 mod counting;
+mod forms;
 mod items;
 mod keys;
 mod payments;
