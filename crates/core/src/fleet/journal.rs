@@ -41,7 +41,7 @@ struct Used {
     dated: Vec<(Timestamp, u64)>,
     /// For any other bucket: its debt, which drains at this node's part of the rate,
     debt: Usage,
-    /// once the debt that the store had is gone.
+    /// from its latest charge on, or from when the debt that the store had is gone.
     drains_from: Timestamp,
     /// The label of a total.
     payload: Option<Payload>,
@@ -110,8 +110,9 @@ impl Used {
             (quota, _) => {
                 let Some(rate) = quota.scaled(1, nodes).rate() else { return };
                 let part = Quota::TokenBucket(TokenBucket { rate, burst: 1 });
-                self.debt
-                    .apply_alone(&Charge::new(part, tokens, Op::Force), at.max(self.drains_from));
+                // A late answer reports an earlier time. Under another rate, the debt would grow by the gap.
+                self.drains_from = self.drains_from.max(at);
+                self.debt.apply_alone(&Charge::new(part, tokens, Op::Force), self.drains_from);
             }
         }
     }

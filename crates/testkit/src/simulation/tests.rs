@@ -58,6 +58,13 @@ fn the_promises_hold_for_a_hundred_seeds_more() {
 }
 
 #[test]
+fn a_rate_that_is_edited_in_an_outage_adds_no_debt() {
+    for seed in [3422, 8202, 9352, 10_953] {
+        assert_eq!(Scenario::troubled(seed).run().broken_promise(), None, "seed {seed}");
+    }
+}
+
+#[test]
 fn the_audit_catches_a_store_that_is_wrong() {
     let with = |defect, mut scenario: Scenario| {
         scenario.faults.defect = Some(defect);
