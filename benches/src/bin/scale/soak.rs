@@ -1,21 +1,29 @@
-//! Twenty minutes of every protocol and algorithm, with keys that never come back and rules that change.
+//! Twenty minutes of every protocol, algorithm and stage, with keys that never come back and rules that change.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use serde_json::{Value, json};
 use sluicegate_bench::{resident_bytes, row, table};
 use sluicegate_load::Rate;
+use sluicegate_testkit::{Sluicegate, http};
 
 use crate::{launch, metric, plan};
 
 const MINUTES: u64 = 20;
 const RELOAD_EVERY: Duration = Duration::from_secs(2);
+/// The payments after each change of the rules.
+const PAYMENTS: usize = 20;
 const EVER_NEW: &str = "uniform:1000000000000";
 
 fn rules(version: u64) -> String {
     let limit = 3 + version % 5;
     format!(
-        "rules:
-  - {{ name: total, limit: {limit}000000/min }}
+        "attributes:
+  plan: {{ table: plans, by: merchant, default: free }}
+rules:
+  - {{ name: total, limit: 1{limit}000/s, priorities: [{{ api: pay }}], fair: {{ per: [merchant], weights: [{{ when: {{ plan: gold }}, weight: 3 }}] }} }}
+  - {{ name: billed, match: {{ card: '*' }}, per: [merchant], algorithm: fixed-window, limit: {limit}00/h, usage: {{ notify_at: [80%] }} }}
+  - {{ name: pin, match: {{ card: '*' }}, per: [card], algorithm: sliding-window, limit: {limit}/10s, count: errors, lock_for: 10s }}
   - {{ name: user, match: {{ user: '*' }}, per: [user], limit: {limit}/min }}
   - {{ name: merchant, match: {{ merchant: '*' }}, per: [merchant], algorithm: sliding-window, limit: {limit}0/10s }}
   - {{ name: calls, match: {{ api: pay }}, per: [merchant], algorithm: concurrency, limit: {limit}, hold: 2s }}
@@ -23,6 +31,35 @@ fn rules(version: u64) -> String {
   - {{ name: flow, match: {{ param_flow_id: 1 }}, per: [param], algorithm: leaky-bucket, limit: {limit}/s, max_wait: 10ms }}
 "
     )
+}
+
+/// Makes payments with ids, ends their tickets, settles them, and moves merchants between plans.
+fn pay(server: &Sluicegate) {
+    let call = |request: &str, body: Value| {
+        let json = [("Content-Type", "application/json")];
+        http(server.address("http"), request, &json, &body.to_string())
+    };
+    for _ in 0..PAYMENTS {
+        let (id, merchant) = (fastrand::u64(..).to_string(), format!("m-{}", fastrand::u16(..500)));
+        let attributes =
+            json!({"api": "pay", "merchant": merchant, "card": fastrand::u8(..).to_string()});
+        let reply = call("POST /v1/check", json!({"id": id, "attributes": attributes}));
+        assert!(matches!(reply.status, 200 | 429), "{}", reply.body);
+        let decision: Value = serde_json::from_str(&reply.body).unwrap();
+        let outcome = if fastrand::bool() { "ok" } else { "error" };
+        let follow_ups = [
+            ("POST /v1/done".to_owned(), json!({"ticket": decision["ticket"], "outcome": outcome})),
+            ("POST /v1/settle".to_owned(), json!({"id": id, "cost": fastrand::u8(..3)})),
+            (
+                format!("PUT /v1/tables/plans/{merchant}"),
+                json!({"value": if fastrand::bool() { "gold" } else { "free" }}),
+            ),
+        ];
+        for (request, body) in follow_ups.into_iter().filter(|_| reply.status == 200) {
+            let reply = call(&request, body);
+            assert!(reply.status < 300, "{request}: {}", reply.body);
+        }
+    }
 }
 
 pub fn run() {
@@ -47,8 +84,10 @@ pub fn run() {
     let reports = std::thread::scope(|scope| {
         let running = plans.each_ref().map(|load| scope.spawn(|| crate::run(load)));
         let per_minute = 60 / RELOAD_EVERY.as_secs();
+        let started = Instant::now();
         for version in 1..=MINUTES * per_minute {
-            std::thread::sleep(RELOAD_EVERY);
+            pay(&server);
+            std::thread::sleep((RELOAD_EVERY * version as u32).saturating_sub(started.elapsed()));
             let edited = server.rules_file().with_extension("new");
             std::fs::write(&edited, rules(version)).unwrap();
             std::fs::rename(&edited, server.rules_file()).unwrap();
