@@ -33,12 +33,14 @@ rules:
     )
 }
 
-/// Makes payments with ids, ends their tickets, settles them, and moves merchants between plans.
+/// Changes a merchant's plan, makes payments with ids, ends their tickets and settles them.
 fn pay(server: &Sluicegate) {
     let call = |request: &str, body: Value| {
         let json = [("Content-Type", "application/json")];
         http(server.address("http"), request, &json, &body.to_string())
     };
+    let plan = json!({"value": if fastrand::bool() { "gold" } else { "free" }});
+    assert!(call(&format!("PUT /v1/tables/plans/m-{}", fastrand::u8(..)), plan).status < 300);
     for _ in 0..PAYMENTS {
         let (id, merchant) = (fastrand::u64(..).to_string(), format!("m-{}", fastrand::u16(..500)));
         let attributes =
@@ -48,15 +50,11 @@ fn pay(server: &Sluicegate) {
         let decision: Value = serde_json::from_str(&reply.body).unwrap();
         let outcome = if fastrand::bool() { "ok" } else { "error" };
         let follow_ups = [
-            ("POST /v1/done".to_owned(), json!({"ticket": decision["ticket"], "outcome": outcome})),
-            ("POST /v1/settle".to_owned(), json!({"id": id, "cost": fastrand::u8(..3)})),
-            (
-                format!("PUT /v1/tables/plans/{merchant}"),
-                json!({"value": if fastrand::bool() { "gold" } else { "free" }}),
-            ),
+            ("POST /v1/done", json!({"ticket": decision["ticket"], "outcome": outcome})),
+            ("POST /v1/settle", json!({"id": id, "cost": fastrand::u8(..3)})),
         ];
         for (request, body) in follow_ups.into_iter().filter(|_| reply.status == 200) {
-            let reply = call(&request, body);
+            let reply = call(request, body);
             assert!(reply.status < 300, "{request}: {}", reply.body);
         }
     }
