@@ -23,7 +23,8 @@ const TABLE_NODES: usize = 3;
 /// Each user has one token, which does not come back during a run.
 fn rules(version: usize) -> String {
     format!(
-        "rules:\n- {{ name: user, per: [user], limit: 1/day }}\n- {{ name: v{version}, limit: unlimited }}\n"
+        "rules:\n- {{ name: user, per: [user], limit: 1/day }}\n- {{ name: all, limit: {}/s }}\n",
+        1_000_000_000 + version
     )
 }
 
