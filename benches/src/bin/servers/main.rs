@@ -1,8 +1,8 @@
 //! Server CPU time a decision, beside peers and servers that do nothing.
 //!
 //! Each server has one core and the load another. It needs `sluicegate` beside this program, and
-//! `redis-server`, `redis-benchmark`, `throttlecrab-server`, `nginx`, `wrk` and `taskset` on PATH.
-//! An argument of `resp`, `http` or `disk` runs only that part.
+//! `redis-server`, `redis-benchmark`, `throttlecrab-server`, `gubernator`, `nginx`, `wrk` and `taskset`
+//! on PATH. An argument of `resp`, `http` or `disk` runs only that part.
 
 mod floor;
 mod load;
@@ -84,6 +84,7 @@ fn resp() -> Result<()> {
 fn http() -> Result<()> {
     let (ours, nginx) = (servers::sluicegate("http", "")?, servers::nginx()?);
     let (throttlecrab, floor) = (servers::throttlecrab("http")?, servers::floor("http")?);
+    let gubernator = servers::gubernator()?;
     let of = |name, server, request: &str| Contender {
         name,
         server,
@@ -97,6 +98,7 @@ fn http() -> Result<()> {
         "/throttle",
         r#"{"key": "{key}", "max_burst": 100, "count_per_period": 100, "period": 60}"#,
     );
+    let get_rate_limits = post(servers::GUBERNATOR_PATH, servers::GUBERNATOR_BODY);
     let auth = r#""GET", "/v1/auth", {user = "{key}"}"#;
     compare(
         "HTTP, a JSON body",
@@ -108,6 +110,7 @@ fn http() -> Result<()> {
                 load: Load::Own { scheme: "http", depth: 1 },
             },
             of("throttlecrab-server", &throttlecrab, &throttle),
+            of("Gubernator", &gubernator, &get_rate_limits),
             of("Floor: hyper, fixed reply", &floor, &check),
         ],
     )?;

@@ -5,7 +5,7 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sluicegate_testkit::{Process, free_port};
 use tempfile::TempDir;
 
@@ -94,6 +94,30 @@ pub fn throttlecrab(protocol: &str) -> Result<Running> {
         "--{protocol} --{protocol}-host 127.0.0.1 --{protocol}-port {{port}} --log-level error"
     );
     start("throttlecrab-server", &arguments, &[])
+}
+
+pub const GUBERNATOR_PATH: &str = "/v1/GetRateLimits";
+/// Algorithm 1, its leaky bucket, is the one that refills steadily.
+pub const GUBERNATOR_BODY: &str = r#"{"requests": [{"name": "user", "unique_key": "{key}", "hits": 1, "limit": 100, "duration": 60000, "algorithm": 1}]}"#;
+
+/// A cluster of one, with room for every key and without tracing.
+pub fn gubernator() -> Result<Running> {
+    let [grpc, gossip] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
+    let arguments = format!(
+        "GUBER_HTTP_ADDRESS=127.0.0.1:{{port}} GUBER_GRPC_ADDRESS={grpc}
+         GUBER_MEMBERLIST_ADDRESS={gossip} GUBER_MEMBERLIST_BIND_ADDRESS={gossip}
+         GUBER_MEMBERLIST_KNOWN_NODES={gossip} GUBER_CACHE_SIZE=200000 GUBER_LOG_LEVEL=error
+         OTEL_TRACES_EXPORTER=none OTEL_TRACES_SAMPLER=always_off gubernator"
+    );
+    let server = start("env", &arguments, &[])?;
+    // Its errors have the status 200 too, so the load would not notice them.
+    let url = format!("http://127.0.0.1:{}{GUBERNATOR_PATH}", server.port);
+    let curl = Command::new("curl")
+        .args(["-s", "--noproxy", "*", "-d", GUBERNATOR_BODY, &url])
+        .output()?;
+    let answer: serde_json::Value = serde_json::from_slice(&curl.stdout)?;
+    ensure!(answer["responses"][0]["remaining"] == "99", "Gubernator answers {answer}");
+    Ok(server)
 }
 
 /// `empty_gif` answers from memory, and unlike `return` it comes after `limit_req`.
