@@ -7,7 +7,5 @@ use sluicegate_traffic::fuzz::{
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let readers = [log, access_log, json_lines, table, record, given_format, w3c, gateway_json];
-    if let Some((&choice, rest)) = bytes.split_first() {
-        readers[usize::from(choice) % readers.len()](rest);
-    }
+    sluicegate_fuzz::pick(&readers, bytes);
 });

@@ -3,6 +3,7 @@
 
 use sluicegate::{Rules, Timestamp};
 use sluicegate_control::import::{self, Domains, File};
+use sluicegate_core::FleetSecret;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(rules) = Rules::parse(text) {
@@ -19,6 +20,11 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         // A file that is written out again, with its aliases expanded, means the same.
         if let Ok(combined) = Rules::combine([("a", &rules), ("b", &Rules::default())]) {
             assert_eq!(combined.list(), rules.list());
+        }
+        // A file that has lost its secret values has none left to lose.
+        if let Ok(Some(concealed)) = rules.concealed(&FleetSecret::default()) {
+            assert_eq!(concealed.list().len(), rules.list().len());
+            assert!(matches!(concealed.concealed(&FleetSecret::default()), Ok(None)));
         }
         (0..rules.list().len()).for_each(|index| _ = rules.describe(index));
     }

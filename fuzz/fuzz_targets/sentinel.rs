@@ -2,5 +2,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    sluicegate_server::parse_sentinel_frames(bytes);
+    sluicegate_server::fuzz::sentinel_frames(bytes);
 });

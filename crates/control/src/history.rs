@@ -53,7 +53,7 @@ impl History {
             return;
         }
         let next = Version {
-            version: self.version() + 1,
+            version: self.version().saturating_add(1),
             at: now.into(),
             by: by.to_owned(),
             note: note.to_owned(),
@@ -157,6 +157,15 @@ pub(crate) fn diff(old: &str, new: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stored_version_with_the_highest_number_can_be_replaced() {
+        let mut history = History::default();
+        history.add("old", Timestamp::EPOCH, "", "");
+        history.latest.as_mut().unwrap().version = u64::MAX;
+        history.add("new", Timestamp::EPOCH, "", "");
+        assert_eq!(history.text_of(u64::MAX).as_deref(), Ok("new"));
+    }
 
     #[test]
     fn every_kept_version_comes_back_exactly() {

@@ -17,6 +17,8 @@ mod csv;
 mod disk;
 mod election;
 mod format_1;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod history;
 mod host;
 pub mod import;

@@ -29,6 +29,8 @@ mod dashboard;
 mod envoy;
 mod error;
 mod front_end;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod http;
 mod json;
 mod net;
@@ -45,8 +47,4 @@ pub use config::{Config, Recorder};
 pub use error::Error;
 pub use front_end::FrontEnd;
 pub use net::Tls;
-#[cfg(fuzzing)]
-pub use resp::parse_commands as parse_resp_commands;
-#[cfg(fuzzing)]
-pub use sentinel::parse_frames as parse_sentinel_frames;
 pub use server::Server;

@@ -17,6 +17,8 @@
 mod clock;
 mod decision;
 pub mod denials;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod histogram;
 #[cfg(feature = "http")]
 pub mod http;
@@ -43,8 +45,6 @@ pub use decision::Decision;
 pub use limiter::{Builder, Limiter, RuleHandle};
 pub use pending::Pending;
 pub use permit::{Denied, Permit};
-#[cfg(fuzzing)]
-pub use persist::fuzz_usage_file;
 pub use report::{Report, RuleResult};
 pub use request::Request;
 pub use sluicegate_core::engine::{

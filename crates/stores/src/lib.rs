@@ -27,6 +27,8 @@ use sluicegate_core::membership::Membership;
 
 pub use self::backend::{Answer, Backend, CALL_TIMEOUT, Condition, Sealing};
 pub use self::options::StoreOptions;
+#[cfg(all(fuzzing, feature = "redis"))]
+pub use self::redis::read_stored as read_redis_value;
 
 /// The client of the store that `options` name, which keeps `membership` current. It connects when it
 /// is first used.

@@ -14,7 +14,7 @@ use sluicegate_core::changelog::LogHead;
 use crate::disk::{self, Disk, if_present};
 use crate::history::digest;
 
-const HEADING: &[u8] = b"sluicegate-changes 1\n";
+pub(super) const HEADING: &[u8] = b"sluicegate-changes 1\n";
 const EXTENSION: &str = "changes";
 
 /// Entries that took a log from one head to another.
@@ -60,7 +60,10 @@ pub(super) fn load_all(disk: &Disk) -> Result<Vec<SavedLog>, Error> {
 }
 
 fn load(path: &Path) -> Result<SavedLog, Error> {
-    let bytes = fs::read(path).map_err(Error::io(path))?;
+    decode(path, &fs::read(path).map_err(Error::io(path))?)
+}
+
+pub(super) fn decode(path: &Path, bytes: &[u8]) -> Result<SavedLog, Error> {
     let damaged = |cause: &str| Error::Damaged { path: path.to_owned(), cause: cause.to_owned() };
     let rest = bytes.strip_prefix(HEADING);
     let mut rest = rest.ok_or_else(|| damaged("it is not a log of this version"))?;

@@ -5,6 +5,8 @@
 
 mod entry;
 mod file;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod limits;
 mod outbox;
 mod replica;

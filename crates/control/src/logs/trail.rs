@@ -37,7 +37,7 @@ pub(super) struct Record {
 }
 
 impl Record {
-    fn entry(&self) -> AuditEntry {
+    pub(super) fn entry(&self) -> AuditEntry {
         let Self { at, by, node, action, details, .. } = self.clone();
         let details = serde_json::from_str(&details).unwrap_or_default();
         AuditEntry { at: at.into(), by, node, action, details }

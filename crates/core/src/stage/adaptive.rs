@@ -28,6 +28,8 @@ use crate::{Micros, Operation, Reason, RuleName, Timestamp};
 const SCALED_QUOTAS_MAX: usize = 8;
 /// How long a step waits for news from every node. Part of a fleet gives a skewed sample.
 const REPORT_WAIT: Micros = Micros::from_millis(600);
+/// More steps than any fleet makes. A node that followed such a count could never be overtaken.
+const STEPS_MAX: u64 = 1 << 53;
 
 /// Where an adaptive limit stands.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -278,7 +280,8 @@ impl Control {
     }
 
     fn follow(&mut self, others: &BTreeMap<NodeId, Report>, settings: &Adaptive) {
-        let ahead = others.values().filter(|other| other.steps > self.own.steps);
+        let later = self.own.steps + 1..STEPS_MAX;
+        let ahead = others.values().filter(|other| later.contains(&other.steps));
         if let Some(latest) = ahead.max_by_key(|other| other.steps) {
             self.own.steps = latest.steps;
             self.own.controller.follow(&latest.controller);

@@ -156,6 +156,15 @@ impl Entry {
     }
 }
 
+/// Reads any text as each kind of file, for the fuzzer.
+#[cfg(fuzzing)]
+pub fn fuzz_tokens_file(text: &str) {
+    let unnamed = TokenFile::lines(text).map(token).filter_map(Result::err);
+    for cause in unnamed.chain(parse_named(text).err()) {
+        assert!(!cause.contains("s3cret"), "an error quotes the file: {cause}");
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

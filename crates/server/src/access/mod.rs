@@ -12,6 +12,8 @@ use parking_lot::Mutex;
 
 use self::file::Kind;
 pub use self::file::TokenFile;
+#[cfg(fuzzing)]
+pub use self::file::fuzz_tokens_file;
 pub use self::grant::Token;
 pub(crate) use self::grant::{Forbidden, Grant, Holder, Role};
 use crate::address::Address;

@@ -27,6 +27,10 @@ pub(super) struct JournalFile {
     is_failing: bool,
 }
 
+fn framed(body: &[u8]) -> Vec<u8> {
+    [MAGIC, &VERSION.to_le_bytes(), &crc32fast::hash(body).to_le_bytes(), body].concat()
+}
+
 fn decode(file: &[u8]) -> Result<(u32, Vec<SavedUsage>), String> {
     let versioned = file.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk);
     let (&version, rest) = versioned.ok_or("it is not a sluicegate journal")?;
@@ -79,10 +83,7 @@ impl JournalFile {
         );
         let write = || {
             let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
-            file.write_all(
-                &[MAGIC, &VERSION.to_le_bytes(), &crc32fast::hash(&body).to_le_bytes(), &body]
-                    .concat(),
-            )?;
+            file.write_all(&framed(&body))?;
             file.as_file().sync_data()?;
             file.persist(&path).map(drop).map_err(|failure| failure.error)
         };
@@ -94,5 +95,13 @@ impl JournalFile {
             tracing::error!(%error, "the usage that waits for the store cannot be saved; checks go on");
         }
         written
+    }
+}
+
+/// Reads any bytes as a journal file, and as the body of one, for the fuzzer.
+#[cfg(fuzzing)]
+pub fn fuzz_journal_file(bytes: &[u8], fleet: &Fleet) {
+    for (fleet_size, usage) in [bytes, &framed(bytes)].into_iter().flat_map(decode) {
+        fleet.restore(fleet_size, usage);
     }
 }

@@ -12,6 +12,8 @@ use sluicegate_core::memory::Memory;
 use sluicegate_stores::Backend;
 
 use self::journal::JournalFile;
+#[cfg(fuzzing)]
+pub use self::journal::fuzz_journal_file;
 pub(crate) use self::usage::SAVE_EVERY;
 use self::usage::Saver;
 #[cfg(fuzzing)]

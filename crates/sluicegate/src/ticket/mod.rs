@@ -169,3 +169,10 @@ impl fmt::Debug for Ticket {
         f.write_str("Ticket")
     }
 }
+
+/// As [`Ticket::detach`], but `edit` changes the body before it is sealed, which a fuzzer cannot do.
+#[cfg(fuzzing)]
+pub fn fuzz_detach(mut ticket: Ticket, edit: impl FnOnce(Vec<u8>) -> Vec<u8>) -> String {
+    let (node, receipt) = ticket.0.take().expect("a ticket is open until it is consumed");
+    text::seal(&edit(text::body(&receipt)), &node.ticket_keys.current(node.engine.membership()))
+}

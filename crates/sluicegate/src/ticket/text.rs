@@ -61,11 +61,18 @@ fn name_of(key: &TicketKey) -> [u8; 4] {
 }
 
 pub(super) fn write(receipt: &Receipt, key: &TicketKey) -> String {
+    seal(&body(receipt), key)
+}
+
+pub(super) fn body(receipt: &Receipt) -> Vec<u8> {
     let body: Body<_> = (receipt.id, receipt.issued_at, receipt.parts().collect());
-    let (plain, nonce) =
-        (postcard::to_stdvec(&body).expect("a receipt is plain data"), rand::random::<[u8; 24]>());
+    postcard::to_stdvec(&body).expect("a receipt is plain data")
+}
+
+pub(super) fn seal(body: &[u8], key: &TicketKey) -> String {
+    let nonce = rand::random::<[u8; 24]>();
     let sealed =
-        XChaCha20Poly1305::new(key.into()).encrypt(&nonce.into(), &plain[..]).expect("it is short");
+        XChaCha20Poly1305::new(key.into()).encrypt(&nonce.into(), body).expect("it is short");
     BASE64_URL_SAFE_NO_PAD.encode([&[VERSION][..], &name_of(key), &nonce, &sealed].concat())
 }
 

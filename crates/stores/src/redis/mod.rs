@@ -34,6 +34,8 @@ use self::client::Client;
 use self::heartbeat::Exchange;
 use self::keys::{Bucket, Keys};
 use self::monitor::{Losses, Monitor};
+#[cfg(fuzzing)]
+pub use self::script::read_stored;
 use crate::backend::{Answer, Backend, Condition, Sealing, within_document_timeout};
 use crate::{StoreOptions, reports};
 

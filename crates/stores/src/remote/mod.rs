@@ -30,6 +30,8 @@ use tokio::time::{sleep, timeout};
 use self::address::Address;
 use self::link::{Link, Settings};
 use self::seal::Sealer;
+#[cfg(fuzzing)]
+pub use self::serve::fuzz_batch;
 pub use self::serve::{Permission, Served, ServedStore, serve};
 use self::wire::{Body, Call, Entry, Reply};
 use crate::backend::{

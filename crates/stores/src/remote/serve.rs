@@ -272,3 +272,10 @@ fn heartbeat_reply(membership: &Membership, sealing: &Sealing, seen: u64, topics
             .then(|| (document.revision, document.text.to_string())),
     }
 }
+
+/// The payload of a batch that `host` takes, with any bytes as its charges, for the fuzzer.
+#[cfg(fuzzing)]
+pub fn fuzz_batch(host: &dyn ServedStore, charges: &[u8]) -> Vec<u8> {
+    let sealing = host.sealing().map_or(0, |sealing| sealing.fingerprint());
+    [&wire::encode(&Call::Apply { not_after: Timestamp(u64::MAX), sealing }), charges].concat()
+}

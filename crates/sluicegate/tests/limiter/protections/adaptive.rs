@@ -148,3 +148,19 @@ fn any_node_s_signal_moves_the_whole_fleet_and_a_new_leader_inherits_the_limit()
     (0..2).for_each(|_| fleet_second(&[newcomer, leader, follower], follower));
     assert_eq!(nodes.each_ref().map(Rig::limit), [50.0; 3]);
 }
+
+#[test]
+fn a_report_with_an_impossible_count_of_steps_is_not_followed() {
+    let mut nodes = [(); 2].map(|()| Rig::new(DB));
+    nodes.sort_by_key(|node| node.limiter.board().node());
+    let [leader, follower] = &nodes;
+    fleet_second(&[leader, follower], follower);
+    let id = follower.limiter.board().node();
+    let mut post: serde_json::Value =
+        follower.limiter.board().read(ADAPTIVE_TOPIC).remove(&id).unwrap();
+    post["db"]["steps"] = u64::MAX.into();
+    let report = [(ADAPTIVE_TOPIC.into(), post)].into();
+    leader.limiter.board().receive(id, report, leader.limiter.now());
+    (0..8).for_each(|_| fleet_second(&[leader, follower], follower));
+    assert_eq!((leader.limit(), follower.limit()), (50.0, 50.0));
+}

@@ -20,6 +20,8 @@ use sluicegate_core::{Charge, Timestamp};
 
 pub(super) use self::replay::{is_early, longest_wait};
 use self::step::Step;
+#[cfg(fuzzing)]
+pub use self::stored::read as read_stored;
 use super::keys::{Bucket, Keys};
 use super::link::Script;
 

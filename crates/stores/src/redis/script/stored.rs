@@ -28,7 +28,7 @@ pub(super) const TOTALS: u8 = 7;
 
 /// The usage in a value. If that was written after `now`, the clock has been set back, and no time has
 /// passed for the bucket.
-pub(super) fn read(value: &[u8], now: Timestamp) -> Option<Usage> {
+pub fn read(value: &[u8], now: Timestamp) -> Option<Usage> {
     let (&kind, rest) = value.split_first()?;
     let mut fields = Fields(rest);
     let (date, mut usage) = match kind {
