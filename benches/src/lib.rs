@@ -23,6 +23,12 @@ fn spread(mut figures: Vec<f64>) -> f64 {
     (quartile(3) - quartile(1)) / 2.0 / quartile(2)
 }
 
+/// The median of some figures, whose spread the next [`row`] shows.
+pub fn median_for_row(figures: Vec<f64>) -> f64 {
+    SPREADS.lock().unwrap().push(spread(figures.clone()));
+    median(figures)
+}
+
 /// The median figure of each contender over [`ROUNDS`] turns.
 pub fn in_turns<const N: usize>(contenders: [&mut dyn FnMut() -> f64; N]) -> [f64; N] {
     medians(ROUNDS, contenders)
@@ -46,8 +52,7 @@ fn medians<const N: usize>(
             figures.push(contender());
         }
     }
-    SPREADS.lock().unwrap().extend(figures.iter().map(|figures| spread(figures.clone())));
-    figures.map(median)
+    figures.map(median_for_row)
 }
 
 /// Nanoseconds for each call of `step`, which is given a rising number, over about `time`.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sluicegate_bench::{median, resident_bytes, row, table};
+use sluicegate_bench::{median, median_for_row, resident_bytes, row, table};
 use sluicegate_load::Plan;
 use sluicegate_testkit::{Launch, Sluicegate};
 
@@ -79,7 +79,7 @@ pub fn compare(
         let rounds: Vec<Vec<_>> = (0..ROUNDS)
             .map(|_| contenders.iter().map(|it| it.measure(ROUND, &shape)).collect())
             .collect();
-        let figures = |position: usize| {
+        let figures = |position: usize, median: fn(Vec<f64>) -> f64| {
             let [rate, per_cpu, p99] = [0, 1, 2]
                 .map(|figure| median(rounds.iter().map(|round| round[position][figure]).collect()));
             [rate, per_cpu, p99, contenders[position].resident_mib()]
@@ -88,9 +88,9 @@ pub fn compare(
             &format!("{title}: {connections} connections, {depth} in flight on each"),
             &["Server", "Decisions a second", "Decisions per CPU second", "p99, ms", "Memory, MiB"],
         );
-        let peer = figures(0);
+        let peer = figures(0, median);
         for (position, contender) in contenders.iter().enumerate() {
-            let own = figures(position);
+            let own = figures(position, median_for_row);
             let [rate, per_cpu, p99, memory] =
                 [(0, 0), (1, 0), (2, 2), (3, 0)].map(|(figure, decimals)| match position {
                     0 => format!("{:.decimals$}", own[figure]),

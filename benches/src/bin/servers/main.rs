@@ -9,7 +9,7 @@ mod load;
 mod servers;
 
 use anyhow::{Result, bail};
-use sluicegate_bench::{ROUNDS, median, row, table};
+use sluicegate_bench::{ROUNDS, median, median_for_row, row, table};
 
 use crate::load::Load;
 use crate::servers::Running;
@@ -159,10 +159,10 @@ fn compare(title: &str, contenders: &[Contender<'_>]) -> Result<()> {
             figures.push((server.cpu_time()? - before).as_secs_f64() * 1e6 / requests as f64);
         }
     }
-    let micros: Vec<_> = figures.into_iter().map(median).collect();
+    let first = median(figures[0].clone());
     table(title, &["Server", "CPU µs a request", "Against the first"]);
-    for (contender, own) in contenders.iter().zip(&micros) {
-        row(&[&contender.name, &format!("{own:.2}"), &format!("{:.2}x", own / micros[0])]);
+    for (contender, own) in contenders.iter().zip(figures.into_iter().map(median_for_row)) {
+        row(&[&contender.name, &format!("{own:.2}"), &format!("{:.2}x", own / first)]);
     }
     Ok(())
 }
