@@ -231,6 +231,11 @@ impl Rules {
         Ok(self.selected(index, selector, &request, now))
     }
 
+    /// Whether the rule at `index` is a concurrency limit, even if only a temporary limit gives it a size.
+    pub(crate) fn limits_concurrency(&self, index: usize) -> bool {
+        self.selectors.items()[index].shape.as_ref().is_some_and(|shape| shape.is_concurrency())
+    }
+
     /// Whether the rule at `index` has no `match` and no `unless`.
     pub(crate) fn applies_to_all(&self, index: usize) -> bool {
         let selector = &self.selectors.items()[index];

@@ -12,7 +12,7 @@ use super::fair::Reports;
 use super::{AdaptiveLimit, BreakerStatus, Change, Shedding, Stages, TightenedKey};
 use crate::membership::Membership;
 use crate::rules::Rules;
-use crate::{Family, RuleName, Timestamp};
+use crate::{RuleName, Timestamp};
 
 /// The membership's topic for adaptive limits; the number is the version of its format.
 const ADAPTIVE_TOPIC: &str = "adaptive.1";
@@ -125,7 +125,7 @@ impl Protections {
         let list = self.list.load();
         let earlier: foldhash::HashMap<_, _> = list.iter().map(|it| (it.log.rule, &**it)).collect();
         let stages = |(index, &name): (usize, &RuleName)| {
-            let holds = rules.buckets(index).iter().any(|(_, it)| it.family() == Family::Holds);
+            let holds = rules.limits_concurrency(index);
             Stages::of(name, &rules.list()[index], holds, earlier.get(&name).copied()).map(Arc::new)
         };
         let installed: Vec<_> = names.iter().enumerate().map(stages).collect();

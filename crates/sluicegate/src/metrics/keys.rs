@@ -132,6 +132,8 @@ pub(super) struct Sample<'a> {
     pub(super) verdict: &'a Verdict,
     /// False if another rule denied the request, which then used nothing of this one.
     pub(super) presses: bool,
+    /// Whether the verdict's level is that of an outage share, and not of the bucket.
+    pub(super) is_degraded: bool,
     pub(super) weight: u64,
     pub(super) at: Timestamp,
 }
@@ -186,7 +188,7 @@ impl Keys {
         if !verdict.fit.fits() {
             self.denied.add(hash, key, weight);
         }
-        if !is_quick {
+        if !is_quick && !sample.is_degraded {
             self.note_fill(sample);
         }
     }

@@ -168,7 +168,7 @@ impl ThreadCounters {
                     &counters[kind as usize],
                     kind,
                     rule,
-                    (op.key(), op.charge(), op.verdict()),
+                    (op.key(), op.charge(), op.verdict(), op.is_degraded()),
                     decided.began,
                 );
             }
@@ -190,14 +190,21 @@ impl ThreadCounters {
         counter: &Counter,
         kind: Kind,
         rule: u32,
-        (key, charge, verdict): (&[u8], Charge, Verdict),
+        (key, charge, verdict, is_degraded): (&[u8], Charge, Verdict, bool),
         at: Timestamp,
     ) {
         let weight = counter.sample(self.totals.budget.load(Relaxed));
         let fit = if kind == Kind::Forced { Fit::NOW } else { verdict.fit };
         let (verdict, presses) = (&Verdict { fit, ..verdict }, kind != Kind::DeniedElsewhere);
-        let sample =
-            Sample { key: &Key::from_bytes(key), charge: &charge, verdict, presses, weight, at };
+        let sample = Sample {
+            key: &Key::from_bytes(key),
+            charge: &charge,
+            verdict,
+            presses,
+            is_degraded,
+            weight,
+            at,
+        };
         self.meters.meters[rule as usize].keys.lock().add(&sample);
     }
 }

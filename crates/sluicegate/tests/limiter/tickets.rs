@@ -1,5 +1,7 @@
 //! Concurrency limits and the tickets that free them.
 
+use std::time::Duration;
+
 use sluicegate::internal::Internal;
 use sluicegate::{Item, Outcome, TicketError};
 
@@ -102,4 +104,20 @@ fn a_permit_holds_its_slot_until_it_is_dropped() {
     assert_eq!(denied.to_string(), r#"denied by rule "db" (limit); retry in 5000 ms"#);
     drop(permits);
     assert_eq!(free(&bench), 2);
+}
+
+#[test]
+fn a_temporary_limit_holds_where_the_rule_has_no_size_of_its_own() {
+    for limit in ["unlimited", "0"] {
+        let bench =
+            Bench::new(&format!("{{name: db, per: [f], algorithm: concurrency, limit: {limit}}}"));
+        let key = sluicegate::live::KeyRef::new("db", [("f", "1")]);
+        bench
+            .limiter
+            .live()
+            .set_limit(&key, "2", None, Duration::from_secs(3600), "support")
+            .unwrap();
+        let calls = [(); 3].map(|()| bench.check(&[("f", "1")]));
+        assert_eq!(calls.each_ref().map(Decision::is_allowed), [true, true, false], "{limit}");
+    }
 }

@@ -62,6 +62,11 @@ pub fn a_drained_key_gets_no_fresh_burst(deployment: &Deployment) {
     assert_eq!(["drained", "new"].map(|user| passed_alone(&node, &[("user", user)], 20)), [0, 1]);
     let reasons = ["drained", "new"].map(|user| node.check(&[("user", user)]).reason());
     assert_eq!(reasons, [Some(Reason::Limit), Some(Reason::StoreUnavailable)]);
+    let fullest = node.metrics().top_keys("r").unwrap().fullest;
+    assert!(
+        fullest.iter().all(|it| it.key != "new"),
+        "an outage share is not the key's use: {fullest:?}"
+    );
     assert!(matches!(node.try_close(), Err(sluicegate::Error::UsageLost(1))));
 }
 

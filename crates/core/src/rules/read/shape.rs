@@ -32,6 +32,10 @@ pub(in crate::rules) struct Shape {
 }
 
 impl Shape {
+    pub fn is_concurrency(&self) -> bool {
+        self.algorithm == Algorithm::Concurrency
+    }
+
     pub(super) fn read(rule: Section<'_>, limit: &Limit, hold: Micros) -> Result<Self, RulesError> {
         let algorithm = rule.word("algorithm")?.unwrap_or(Algorithm::TokenBucket);
         for (field, owner, cause) in [

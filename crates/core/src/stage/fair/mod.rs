@@ -209,7 +209,7 @@ impl Sharing {
             let shedding = self.status_of(pool, log.rule).filter(|_| lasts && !was_shedding);
             if let Some(shedding) = shedding {
                 pool.has_shed = true;
-                log.record(&pool.key, Event::SheddingStarted, shedding, now);
+                log.record(&pool.key, Event::SheddingStarted, format_args!("{shedding:#}"), now);
             } else if was_shedding && !(lasts && pool.is_overloaded()) {
                 pool.has_shed = false;
                 log.record(&pool.key, Event::SheddingEnded, "demand is within the limit", now);

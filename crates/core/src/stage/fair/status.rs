@@ -46,6 +46,7 @@ pub struct PriorityShare {
     pub keys_held: usize,
 }
 
+/// The alternate form leaves out the level, which takes a second to settle.
 impl fmt::Display for Shedding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { demand, limit, level, .. } = self;
@@ -55,6 +56,9 @@ impl fmt::Display for Shedding {
             (Some(condition), _) => write!(f, "the priority of {condition} is shed")?,
             (None, 0) => f.write_str("the busiest keys are shed")?,
             (None, _) => f.write_str("what fits no priority is shed")?,
+        }
+        if f.alternate() {
+            return Ok(());
         }
         write!(f, " down to a fair level of {level:.0$}/s", decimals.max(1))
     }

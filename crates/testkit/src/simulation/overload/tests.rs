@@ -91,6 +91,7 @@ fn checkout_is_served_before_browsing_and_the_status_says_so() {
         assert_eq!((shedding.priority, &shedding.condition, shedding.limit), (1, &None, 500.0));
         assert!((shedding.demand / 1850.0 - 1.0).abs() < 0.1, "{shedding}");
         assert!((60.0..250.0).contains(&shedding.level), "{shedding}");
+        assert!(format!("{shedding:#}").ends_with("what fits no priority is shed"), "{shedding:#}");
     }
 }
 
