@@ -10,9 +10,9 @@ use sluicegate_core::membership::NodeId;
 use super::Denial;
 
 /// Room for about 25,000 entries with keys and ids of the usual length. The oldest go first.
-const BYTES_MAX: usize = 16 << 20;
-/// What an entry takes besides its texts.
-const ENTRY_BYTES: usize = 550;
+const BYTES_MAX: usize = 48 << 20;
+/// What an entry takes besides its texts, most of it in the nodes of trees.
+const ENTRY_BYTES: usize = 2000;
 /// One key of one rule has at most this many entries, so that its flood pushes out only its own.
 pub(super) const KEY_ENTRIES_MAX: usize = 200;
 /// Denials without ids are folded into one entry for this long.

@@ -163,9 +163,11 @@ fn a_flood_of_keys_is_bounded_and_what_is_left_out_is_counted() {
         (NOTES_MAX as u64, 500)
     );
 
-    (0..50).for_each(|_| tick(&limiter));
-    (NOTES_MAX..2 * NOTES_MAX).for_each(|key| deny(&limiter, &long(key), ""));
-    assert_eq!([0, 2 * NOTES_MAX - 1].map(|key| count(&limiter, user(&long(key)))), [0, 1]);
+    for round in 1..4 {
+        (0..50).for_each(|_| tick(&limiter));
+        (round * NOTES_MAX..(round + 1) * NOTES_MAX).for_each(|key| deny(&limiter, &long(key), ""));
+    }
+    assert_eq!([0, 4 * NOTES_MAX - 1].map(|key| count(&limiter, user(&long(key)))), [0, 1]);
 }
 
 /// Passes the nodes' reports to each other, as heartbeats would, for some ticks.
