@@ -38,8 +38,8 @@ fn record(edits: &[u8]) {
     };
     ask().expect("a decision can be sent");
     let kept = on_record(Op::Peek, None).and_then(|payload| from_payload(&payload));
-    let Record { fingerprint, payload, .. } = kept.expect("the request is admitted");
-    on_record(Op::Record(RecordOp::Write(fingerprint)), Some(edited(payload, edits).into()));
+    let Record { claimant, payload, .. } = kept.expect("the request is admitted");
+    on_record(Op::Record(RecordOp::Write(claimant)), Some(edited(payload, edits).into()));
     ask().expect("a decision can be sent");
     _ = limiter.settle(id.as_bytes(), if edits.len().is_multiple_of(2) { 1 } else { 9 }).wait();
 }

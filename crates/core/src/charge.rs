@@ -143,6 +143,12 @@ impl Op {
         matches!(self, Self::Release { .. } | Self::Record(RecordOp::Write(_)))
     }
 
+    /// Whether it sets or strikes out a [stamp](RecordOp::Stamp).
+    #[inline]
+    pub fn is_on_stamp(self) -> bool {
+        matches!(self, Self::Record(RecordOp::Stamp(_) | RecordOp::Unstamp(_)))
+    }
+
     /// Whether it corrects what was used if, and only if, the request is admitted.
     #[inline]
     pub fn follows_admission(self) -> bool {
@@ -152,12 +158,10 @@ impl Op {
     /// Whether it asks for the request to be let through, as opposed to correcting what was used.
     #[inline]
     pub fn is_admission(self) -> bool {
-        self.takes()
-            || matches!(
-                self,
-                Self::Peek
-                    | Self::Record(RecordOp::Recall(_) | RecordOp::Settle | RecordOp::Withdraw(_))
-            )
+        match self {
+            Self::Record(op) => !matches!(op, RecordOp::Write(_)),
+            _ => self.takes() || matches!(self, Self::Peek),
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! Buckets that hold data besides a count: the record of a request id, and a key's total for a period.
+//! Buckets that hold data besides a count: the record of a request id or of a batch's stamps, and a
+//! key's total for a period.
 //!
 //! They are charged in the same request as ordinary buckets, so all or nothing with them. A store does
 //! not understand their [`Payload`]s.
@@ -19,30 +20,48 @@ pub const PENDING_LIFE: Micros = Micros::from_secs(2);
 /// Tells the requests that may share an id from those that may not.
 pub type Fingerprint = [u8; 16];
 
-/// What to do to the record of a request id. Each gives back the [`Record`] if there is one.
+/// One request that bears an id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claimant {
+    /// What it has in common with its retries.
+    pub fingerprint: Fingerprint,
+    /// What tells it from them.
+    pub nonce: u32,
+}
+
+/// What to do to a record. Each but those on stamps gives back the [`Record`] if there is one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RecordOp {
     /// Fits if there is none, and then makes it if the request is admitted. Otherwise it counts a replay.
-    Claim(Fingerprint),
+    Claim(Claimant),
     /// As `Claim`, for a request whose other buckets are charged later. Until a `Write` confirms the
     /// record, other claims are told to retry.
-    Reserve(Fingerprint),
+    Reserve(Claimant),
     /// As `Claim`, but makes no record.
-    Recall(Fingerprint),
-    /// Makes the record, or confirms it and replaces its payload. It may be sent twice.
-    Write(Fingerprint),
+    Recall(Claimant),
+    /// Makes the record or, if it is the claimant's own, confirms it and replaces its payload. It may be
+    /// sent twice.
+    Write(Claimant),
     /// Fits if the record has no final cost, which the charge's tokens become if the request is admitted.
     Settle,
-    /// Fits if the record is of this date and nobody has been told of it, and forgets it if the request
-    /// is admitted.
-    Withdraw(Timestamp),
+    /// For a claimant that was admitted without the store. Fits unless another try of the same request
+    /// has the record, and makes one if the request is admitted. It may be sent twice.
+    Adopt(Claimant),
+    /// For a claimant that was denied without the store. Fits unless the record is its own and somebody
+    /// has been told of it, and forgets its own if the request is admitted. It may be sent twice.
+    Withdraw(Claimant),
+    /// Fits unless the record is of this batch and lists the position that the charge's tokens give, which
+    /// is below 256. Lists it if the request is admitted, and forgets any other batch.
+    Stamp(u32),
+    /// Fits where `Stamp` does not, and strikes the position out if the request is admitted.
+    Unstamp(u32),
 }
 
-/// What a store knows of a request id.
+/// What a store knows of a request id, or of a batch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
-    /// Of the request that was admitted.
-    pub fingerprint: Fingerprint,
+    /// The request that was admitted. A batch has only a nonce, its number.
+    pub claimant: Claimant,
     /// When that was, on the store's clock.
     pub date: Timestamp,
     /// When the record is forgotten.
@@ -53,7 +72,7 @@ pub struct Record {
     pub replays: u8,
     /// The final cost, once it has been set.
     pub settled: Option<u64>,
-    /// What the node that admitted the request wants kept.
+    /// What the node that admitted the request wants kept, or a batch's positions.
     pub payload: Vec<u8>,
 }
 

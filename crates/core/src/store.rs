@@ -1,14 +1,16 @@
 //! What a node and a shared store say to each other.
 
+use std::sync::LazyLock;
+
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::record::Payload;
 use crate::{Charge, Key, Micros, Op, Quota, Rate, RuleName, TokenBucket, Verdict};
 
-/// The buckets whose only job is to let a request through once. Each has a random key, and a store
-/// with shards keeps it beside the other buckets of its request.
-pub const ONCE: &str = "sluicegate:once";
+/// The buckets whose only job is to let a request through once: markers and stamps. Each has a key of
+/// its own, and a store with shards keeps it [beside] another bucket of its request.
+pub static ONCE: LazyLock<RuleName> = LazyLock::new(|| RuleName::new("sluicegate:once"));
 
 /// A store refuses a call that reaches it later than this, or than the store's timeout if that is longer.
 pub const CALL_TIMEOUT: Micros = Micros::SECOND;
@@ -46,6 +48,12 @@ pub struct Verdicts {
     list: SmallVec<[Verdict; 2]>,
     /// What the request's record or list gave back. A request has at most one of those.
     pub payload: Option<Payload>,
+}
+
+impl Verdicts {
+    pub(crate) fn remove(&mut self, position: usize) -> Verdict {
+        self.list.remove(position)
+    }
 }
 
 impl std::ops::Deref for Verdicts {
@@ -120,7 +128,14 @@ impl Failure {
 pub(crate) fn marker(nonce: &[u8], life: Micros) -> BucketCharge {
     let rate = Rate::new(1, life.min(Micros::MAX)).expect("a marker lives for some time");
     let charge = Charge::new(Quota::TokenBucket(TokenBucket { rate, burst: 1 }), 1, Op::Take);
-    BucketCharge::new(RuleName::new(ONCE), Key::of(nonce).into_owned(), charge)
+    BucketCharge::new(*ONCE, Key::of(nonce).into_owned(), charge)
+}
+
+/// The position of the bucket that decides where a store keeps the one at `position` in a request: its
+/// own, or for a [`ONCE`] bucket that of the nearest other one, by preference before it.
+pub fn beside<T>(request: &[T], position: usize, name: impl Fn(&T) -> RuleName) -> usize {
+    let mut nearest = (0..=position).rev().chain(position..request.len());
+    nearest.find(|&at| name(&request[at]) != *ONCE).unwrap_or(position)
 }
 
 /// A key that names one bucket without its values, for the wire and the disk: by its `hash` in the

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::usage::State;
 use super::{Judgement, Usage};
-use crate::record::{PENDING_LIFE, Payload, Record, RecordOp, Tally, Total, to_payload};
+use crate::record::{Claimant, PENDING_LIFE, Payload, Record, RecordOp, Tally, Total, to_payload};
 use crate::{Charge, Fit, Level, Micros, Op, Quota, TOKENS_MAX, Timestamp, Verdict};
 
 /// A total, with the list that it is in and when it is forgotten.
@@ -34,7 +34,8 @@ impl Usage {
         match charge.quota {
             Quota::Record(life) => {
                 self.change_record(charge, life, payload, goes_ahead, now);
-                return (verdict, self.record(now).map(to_payload));
+                let given = self.record(now).filter(|_| !charge.op.is_on_stamp());
+                return (verdict, given.map(to_payload));
             }
             Quota::Tally(tally) => {
                 self.change_total(charge, tally, payload, goes_ahead, now);
@@ -56,21 +57,31 @@ impl Usage {
         (now < record.expires).then_some(record)
     }
 
-    pub(super) fn fit_record(&self, op: Op, now: Timestamp) -> Fit {
-        match (op, self.record(now)) {
-            (Op::Record(RecordOp::Write(_)), _) => Fit::NOW,
-            (Op::Record(_), Some(record)) if record.is_pending => {
-                Fit::RetryIn(record.expires.since(now))
+    pub(super) fn fit_record(&self, charge: &Charge, now: Timestamp) -> Fit {
+        use RecordOp::{Adopt, Settle, Stamp, Unstamp, Withdraw, Write};
+        let Op::Record(op) = charge.op else { return Fit::NOW };
+        let lists = |record: &Record, batch| {
+            record.claimant.nonce == batch && record.payload.contains(&(charge.tokens as u8))
+        };
+        let fits = match (op, self.record(now)) {
+            (Settle | Unstamp(_), None) => false,
+            (Write(_), _) | (_, None) => true,
+            (Stamp(batch), Some(record)) => !lists(record, batch),
+            (Unstamp(batch), Some(record)) => lists(record, batch),
+            (Withdraw(own), Some(record)) => {
+                record.claimant != own || (record.replays == 0 && record.settled.is_none())
             }
-            (Op::Record(RecordOp::Settle), Some(Record { settled: None, .. })) => Fit::NOW,
-            (
-                Op::Record(RecordOp::Withdraw(at)),
-                Some(&Record { date, replays: 0, settled: None, .. }),
-            ) if at == date => Fit::NOW,
-            (Op::Record(RecordOp::Settle | RecordOp::Withdraw(_)), None)
-            | (Op::Record(_), Some(_)) => Fit::Blocked,
-            _ => Fit::NOW,
-        }
+            (Adopt(own), Some(&Record { claimant, .. }))
+                if claimant == own || claimant.fingerprint != own.fingerprint =>
+            {
+                true
+            }
+            (_, Some(record)) if record.is_pending => {
+                return Fit::RetryIn(record.expires.since(now));
+            }
+            (_, Some(record)) => op == Settle && record.settled.is_none(),
+        };
+        if fits { Fit::NOW } else { Fit::Blocked }
     }
 
     fn change_record(
@@ -81,44 +92,57 @@ impl Usage {
         goes_ahead: bool,
         now: Timestamp,
     ) {
-        use RecordOp::{Claim, Recall, Reserve, Settle, Withdraw, Write};
+        use RecordOp::{Adopt, Claim, Recall, Reserve, Settle, Stamp, Unstamp, Withdraw, Write};
+        let position = charge.tokens as u8;
+        let replaces = |record: &Record| matches!(charge.op, Op::Record(Stamp(batch)) if batch != record.claimant.nonce);
         let record = match &mut self.0 {
-            State::Record(record) if now < record.expires => record,
+            State::Record(record) if now < record.expires && !replaces(record) => record,
             _ => {
-                let (fingerprint, is_pending) = match charge.op {
-                    Op::Record(Claim(fingerprint)) if goes_ahead => (fingerprint, false),
-                    Op::Record(Reserve(fingerprint)) if goes_ahead => (fingerprint, true),
-                    Op::Record(Write(fingerprint)) => (fingerprint, false),
+                let (claimant, payload) = match charge.op {
+                    Op::Record(Write(claimant)) => (claimant, payload.to_vec()),
+                    _ if !goes_ahead => return,
+                    Op::Record(Claim(it) | Reserve(it) | Adopt(it)) => (it, payload.to_vec()),
+                    Op::Record(Stamp(nonce)) => {
+                        (Claimant { nonce, ..Claimant::default() }, vec![position])
+                    }
                     _ => return,
                 };
+                let is_pending = matches!(charge.op, Op::Record(Reserve(_)));
                 return *self = Self::recorded(Record {
-                    fingerprint,
+                    claimant,
                     date: now,
                     expires: now + if is_pending { PENDING_LIFE } else { life },
                     is_pending,
                     replays: 0,
                     settled: None,
-                    payload: payload.to_vec(),
+                    payload,
                 });
             }
         };
+        let is_retry =
+            |it: Claimant| it.fingerprint == record.claimant.fingerprint && !record.is_pending;
         match charge.op {
-            Op::Record(Claim(fingerprint) | Reserve(fingerprint) | Recall(fingerprint))
-                if fingerprint == record.fingerprint && !record.is_pending =>
-            {
+            Op::Record(Claim(it) | Reserve(it) | Recall(it)) if is_retry(it) => {
                 record.replays = record.replays.saturating_add(1);
             }
-            Op::Record(Write(fingerprint)) if fingerprint == record.fingerprint => {
+            Op::Record(Adopt(it)) if is_retry(it) && it != record.claimant => {
+                record.replays = record.replays.max(1);
+            }
+            Op::Record(Write(it)) if it == record.claimant => {
                 if std::mem::take(&mut record.is_pending) {
                     record.expires = now + life;
                 }
                 record.payload = payload.to_vec();
             }
-            Op::Record(Settle) if goes_ahead => {
-                record.settled = Some(charge.tokens.min(TOKENS_MAX))
-            }
-            Op::Record(Withdraw(_)) if goes_ahead => *self = Self::default(),
             Op::Undo { at } if at == record.date => *self = Self::default(),
+            _ if !goes_ahead => {}
+            Op::Record(Settle) => record.settled = Some(charge.tokens.min(TOKENS_MAX)),
+            Op::Record(Withdraw(it)) if it == record.claimant => *self = Self::default(),
+            Op::Record(Stamp(_)) => record.payload.push(position),
+            Op::Record(Unstamp(_)) => {
+                let listed = record.payload.iter().position(|&it| it == position);
+                listed.into_iter().for_each(|at| _ = record.payload.remove(at));
+            }
             _ => {}
         }
     }

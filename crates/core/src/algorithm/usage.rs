@@ -65,7 +65,7 @@ macro_rules! with_algorithm {
             Quota::Unlimited | Quota::Blocked | Quota::Record(_) | Quota::Tally(_) => {
                 let $fit = match $charge.quota {
                     Quota::Blocked => Fit::Blocked,
-                    Quota::Record(_) => $usage.fit_record($charge.op, $now),
+                    Quota::Record(_) => $usage.fit_record($charge, $now),
                     _ => Fit::NOW,
                 };
                 $plain

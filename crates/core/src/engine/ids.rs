@@ -13,7 +13,7 @@ use super::{Decided, Ruling};
 use crate::op::{BucketOp, Place, Role};
 use crate::policy::Policy;
 use crate::record::{
-    Fingerprint, PAYLOAD_BYTES_MAX, Payload, Record, RecordOp, from_payload, to_payload,
+    Claimant, Fingerprint, PAYLOAD_BYTES_MAX, Payload, Record, RecordOp, from_payload, to_payload,
 };
 use crate::rules::{OnFailure, Scope, Unit};
 use crate::store::{BucketCharge, seal};
@@ -93,7 +93,8 @@ impl<'a, I: Iterator<Item = Attribute<'a>> + Clone> Request<'a> for WithId<'a, I
         }
         let (attributes, cost) = (request.0.clone(), request.1.cost);
         request.add_to(list)?;
-        let op = Op::Record(RecordOp::Claim(fingerprint(list.policy, id, attributes, cost)));
+        let fingerprint = fingerprint(list.policy, id, attributes, cost);
+        let op = Op::Record(RecordOp::Claim(Claimant { fingerprint, nonce: fastrand::u32(..) }));
         // Only the store's own dates let another node hand tokens back.
         list.ops.iter_mut().for_each(|op| op.needs_store = true);
         let mut record = list.sequel.on_record(id, op, 0);
@@ -187,11 +188,11 @@ impl Sequel {
         let Ruling { rule, quota, fit, level, degraded, .. } = *ruling;
         admission.answer =
             Some(Answer { rule: rule.map(|rule| rule.to_string()), quota, fit, level, degraded });
-        let Op::Record(RecordOp::Claim(fingerprint)) = record.charge.op else { return };
-        let charge = Charge { op: Op::Record(RecordOp::Write(fingerprint)), ..record.charge };
+        let Op::Record(RecordOp::Claim(claimant)) = record.charge.op else { return };
+        let charge = Charge { op: Op::Record(RecordOp::Write(claimant)), ..record.charge };
         let write = BucketOp { charge, payload: Some(admission.into_payload()), ..record.clone() };
         if let Some(fleet) = &self.fleet {
-            fleet.send_until_answered(&write);
+            fleet.keep_answer(&write, now);
         }
         if self.fleet.is_none() || record.is_degraded() {
             self.memory.apply_general(&mut [write], now.wall);
@@ -233,7 +234,7 @@ pub(super) fn answer_again(
         let ruling = Ruling::unruled(Fit::RetryIn(Micros::SECOND), Reason::StoreUnavailable);
         return decided(Ruling { degraded: op.is_degraded(), ..ruling }, None, false);
     };
-    if asked != record.fingerprint {
+    if asked.fingerprint != record.claimant.fingerprint {
         return decided(
             Ruling::unruled(Fit::Blocked, Reason::Invalid),
             Some(RequestError::IdConflict),

@@ -2,103 +2,26 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Fleet;
 use super::dispatch::{BatchId, Dispatcher, Pending, Sent, Waiter};
-use super::health::PROBE_EVERY;
 use super::lease::Cached;
-use super::{Fleet, to_store};
 use crate::op::{BucketOp, Place};
-use crate::record::RecordOp;
 use crate::shares::Call;
-use crate::store::{BucketCharge, Failure, FailureKind, Shard, StoreRequest, Verdicts};
-use crate::{Charge, Family, Fit, Key, Micros, Now, Op, Operation, Quota, Timestamp, Verdict};
+use crate::store::{Failure, FailureKind, Shard, Verdicts};
+use crate::{Charge, Family, Fit, Key, Now, Op, Operation, Timestamp, Verdict};
 
 /// A check is sent again this often at most for a lease that crossed it, or a count that had changed.
 const RESENDS_MAX: u32 = 3;
 
 impl Fleet {
-    /// Answers a check that is at the store without it: by `on_failure` if the store `is_silent`, and
-    /// else with a denial. The store's answer may still come.
-    pub(super) fn abandon(&self, waiter: &mut Waiter, is_silent: bool, now: Now) {
-        let Waiter::Check(Sent { mut check, .. }) = std::mem::replace(waiter, Waiter::Nobody)
-        else {
-            return;
-        };
-        let at_store: Vec<_> = check.ops.iter().map(|op| op.place == Place::Store).collect();
-        let asked = check.ops.iter().filter(|op| op.place == Place::Store);
-        let request = asked.map(|op| to_store(op, op.charge)).collect();
-        if is_silent {
-            self.place_on_outage_share(&check.policy, &mut check.ops, |_| true, now);
-        } else {
-            self.turn_away(&mut check.ops);
-        }
-        let admitted = self.complete(&check.policy, &mut check.ops, check.began, now).then(|| {
-            let part = |wanted| {
-                let ops = check
-                    .ops
-                    .iter()
-                    .zip(&at_store)
-                    .filter(move |&(_, &at_store)| at_store == wanted);
-                ops.map(|(op, _)| op.clone()).collect::<Vec<_>>()
-            };
-            self.record(&part(false), check.began);
-            (part(true), check.began)
-        });
-        *waiter = Waiter::Abandoned { request, admitted };
-        self.reply(check);
-    }
-
-    /// Squares the store's late answer with what the outage share told the caller.
-    fn reconcile(
+    /// Keeps the store's verdict on an operation, and says whether a lease would cover that by now.
+    pub(super) fn learn(
         &self,
-        request: StoreRequest,
-        admitted: Option<(Vec<BucketOp<'static>>, Now)>,
-        verdicts: Option<&Verdicts>,
+        op: &BucketOp<'_>,
+        verdict: &Verdict,
         asked: Timestamp,
         now: Now,
-    ) {
-        // Verdicts beyond the request's are on counts of shares, which may have denied it too.
-        let lets_through = |(position, verdict): (usize, &Verdict)| match request.get(position) {
-            Some(sent) => !sent.charge.denies(verdict.fit),
-            None => verdict.fit.fits(),
-        };
-        // The store had charged an earlier request with the same id.
-        let is_known = |(sent, verdict): (&BucketCharge, &Verdict)| {
-            matches!(sent.charge.quota, Quota::Record(_)) && verdict.fit == Fit::Blocked
-        };
-        if verdicts.is_some_and(|verdicts| request.iter().zip(verdicts.iter()).any(is_known)) {
-            return;
-        }
-        let Some(verdicts) = verdicts.filter(|it| it.iter().enumerate().all(lets_through)) else {
-            return admitted.into_iter().for_each(|(ops, began)| self.record(&ops, began));
-        };
-        // A retry may have been told by now that the request was admitted, and then it stays charged.
-        let has_id =
-            request.iter().any(|sent| matches!(sent.charge.op, Op::Record(RecordOp::Claim(_))));
-        let mut withdrawal = StoreRequest::new();
-        for (position, (sent, &verdict)) in request.into_iter().zip(verdicts.iter()).enumerate() {
-            let mut op = BucketOp::new(sent.bucket, sent.key, 0, sent.charge);
-            op.verdict = verdict;
-            // Nobody will release its holds, and if it was denied it owes nothing. How old the charge
-            // will be on arrival is unknown, so the store must work that out.
-            if op.has_taken() && admitted.is_none() && has_id {
-                let back = match op.reversal(Micros::MAX).op {
-                    Op::Undo { at } if op.gives_payload() => Op::Record(RecordOp::Withdraw(at)),
-                    Op::Undo { at } => Op::Return { at },
-                    release => release,
-                };
-                withdrawal.push(to_store(&op, Charge { op: back, ..op.charge }));
-            } else if op.has_taken() && (admitted.is_none() || matches!(op.charge.op, Op::Hold(_)))
-            {
-                self.correct(to_store(&op, op.reversal(Micros::MAX)));
-            } else if let Some((ops, _)) = &admitted {
-                self.learn(&ops[position], &verdict, asked, now);
-            }
-        }
-        self.inbox.lock().withdrawals.extend(Some(withdrawal).filter(|it| !it.is_empty()));
-    }
-
-    /// Keeps the store's verdict on an operation, and says whether a lease would cover that by now.
-    fn learn(&self, op: &BucketOp<'_>, verdict: &Verdict, asked: Timestamp, now: Now) -> bool {
+    ) -> bool {
         // A release's quota is a placeholder, and another node's charges are its own to remember.
         let is_record = op.charge.quota.family() == Family::Records;
         if is_record
@@ -150,8 +73,14 @@ impl Dispatcher {
                 self.health.ended(leg.shard);
             }
         }
+        // The journal may ask about the stamps of a check that is in doubt, so no later batch replaces them.
+        let is_unknown = answer.as_ref().is_err_and(|it| it.kind == FailureKind::Unknown);
+        if is_unknown || matches!(waiter, Waiter::Abandoned(_)) {
+            batch.slots.clear();
+        }
         batch.unanswered -= 1;
         if batch.unanswered == 0 {
+            self.stamps.free(&batch.slots);
             self.in_flight.remove(&id);
         }
         self.deliver(waiter, answer, asked, now);
@@ -231,19 +160,12 @@ impl Dispatcher {
         let first = answer.as_ref().ok().and_then(|verdicts| verdicts.first());
         match waiter {
             Waiter::Check(sent) => self.finish_check(sent, answer, asked, now),
-            Waiter::Abandoned { request, admitted } => {
-                self.fleet.reconcile(request, admitted, answer.as_ref().ok(), asked, now);
-            }
+            Waiter::Abandoned(doubt) => self.resolve(doubt, answer, asked, now),
             Waiter::Lease(id, quota) => self.renewed(id, &quota, first, now),
             Waiter::Shares(shares, call) => {
                 first.inspect(|verdict| shares.handle(call, verdict, asked, now.steady));
             }
-            Waiter::Journal(serial) => {
-                match answer.as_ref().map(|verdicts| verdicts.iter().nth_back(1)) {
-                    Ok(Some(verdict)) => self.written_back(serial, verdict, asked, now),
-                    _ => self.fleet.journal.resend(serial, now.steady + PROBE_EVERY),
-                }
-            }
+            Waiter::Journal(serial) => self.written_back(serial, &answer, asked, now),
             Waiter::Release(release)
                 if answer.as_ref().is_err_and(|it| it.kind != FailureKind::Forbidden) =>
             {
@@ -253,11 +175,21 @@ impl Dispatcher {
         }
     }
 
-    fn written_back(&mut self, serial: u64, verdict: &Verdict, asked: Timestamp, now: Now) {
-        let Some((bucket, id, quota, true)) = self.fleet.journal.remove(serial) else { return };
+    fn written_back(
+        &mut self,
+        serial: u64,
+        answer: &Result<Verdicts, Failure>,
+        asked: Timestamp,
+        now: Now,
+    ) {
+        let cleared = self.fleet.journal.handle(serial, answer, now.steady);
+        let Some((bucket, id, quota, verdict)) = cleared else { return };
         self.fleet.reset_outage_share(bucket, id, quota, now);
         let op = BucketOp::new(bucket, Key::SHARED, id, Charge::new(quota, 0, Op::Force));
-        self.fleet.learn(&op, &Verdict { fit: Fit::NOW, ..*verdict }, asked, now);
+        // A bucket in another shard than the record that ruled its charge out has not been looked at.
+        if verdict.at > Timestamp::EPOCH {
+            self.fleet.learn(&op, &Verdict { fit: Fit::NOW, ..verdict }, asked, now);
+        }
     }
 
     fn finish_check(
@@ -267,20 +199,25 @@ impl Dispatcher {
         asked: Timestamp,
         now: Now,
     ) {
-        let Sent { mut check, since, reduced, guards } = sent;
-        let at_store = check.ops.iter().filter(|op| op.place == Place::Store).count();
-        let mut verdicts = match answer {
-            Ok(verdicts) if verdicts.len() == at_store + guards.len() => verdicts,
+        let at_store = sent.check.ops.iter().filter(|op| op.place == Place::Store).count();
+        let expected = at_store + sent.guards.len();
+        let mut verdicts = match answer.and_then(|verdicts| sent.stamped.strip(verdicts)) {
+            Ok(verdicts) if verdicts.len() == expected => verdicts,
             Err(Failure { kind: FailureKind::Uncharged, .. })
-                if check.sends <= self.fleet.settings.retries =>
+                if sent.check.sends <= self.fleet.settings.retries =>
             {
-                return self.queue.push_front((check, since));
+                return self.queue.push_front((sent.check, sent.since));
             }
-            _ => {
+            Ok(_) | Err(Failure { kind: FailureKind::Unknown, .. }) => {
+                return drop(self.fleet.abandon(sent, true, now));
+            }
+            Err(_) => {
+                let mut check = sent.check;
                 self.fleet.place_on_outage_share(&check.policy, &mut check.ops, |_| true, now);
                 return self.fleet.answer(check, now);
             }
         };
+        let Sent { mut check, since, reduced, guards, .. } = sent;
         let mut payload = verdicts.payload.take();
         let (verdicts, counts) = verdicts.split_at(at_store);
         guards

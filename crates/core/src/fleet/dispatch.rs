@@ -15,12 +15,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
+use super::doubt::Doubt;
 use super::health::Health;
+use super::outage::{is_clients, is_journalled};
+use super::stamps::{Slots, Stamped, Stamps};
 use super::upkeep::Upkeep;
 use super::{Check, Fleet, to_store};
 use crate::op::{BucketId, BucketOp, Place};
 use crate::shares::{Call, OUT_MAX, Shares};
-use crate::store::{BucketCharge, Failure, Shard, StoreRequest};
+use crate::store::{BucketCharge, Failure, Shard, StoreRequest, beside};
 use crate::{Micros, Now, Operation, Quota, Timestamp};
 
 /// Keeps one round trip from holding the store, and the checks behind it, for more than milliseconds.
@@ -28,7 +31,7 @@ const BATCH_CHARGES_MAX: usize = 512;
 /// With so many batches under way the store is behind, and fewer, fuller ones help it catch up.
 const BATCHES_EAGER: usize = 3;
 /// The longest that a check waits for a store that is answering.
-const WAIT_MAX: Micros = Micros::SECOND;
+pub(super) const WAIT_MAX: Micros = Micros::SECOND;
 /// While calls are under way the owner is asked to look in this often, which shows when it is late.
 const WATCH_EVERY: Micros = Micros::from_millis(10);
 /// A timer fires up to this late, so it is set this much before a timeout.
@@ -63,12 +66,7 @@ pub struct Batch {
 /// Who takes a request's answer.
 pub(super) enum Waiter {
     Check(Sent),
-    /// A check that the outage share has answered. If that admitted it, the operations are kept, to be
-    /// recorded unless the store turns out to have charged them.
-    Abandoned {
-        request: StoreRequest,
-        admitted: Option<(Vec<BucketOp<'static>>, Now)>,
-    },
+    Abandoned(Doubt),
     Lease(BucketId, Quota),
     Shares(Arc<Shares>, Call),
     Journal(u64),
@@ -86,6 +84,7 @@ pub(super) struct Sent {
     pub(super) reduced: SmallVec<[u16; 4]>,
     /// The shares whose counts follow the operations in the request.
     pub(super) guards: SmallVec<[Arc<Shares>; 1]>,
+    pub(super) stamped: Stamped,
 }
 
 pub(super) struct Pending {
@@ -109,6 +108,8 @@ pub(super) struct InFlightBatch {
     pub(super) unanswered: usize,
     pub(super) legs: SmallVec<[Leg; 1]>,
     pub(super) has_failed: bool,
+    /// Where its stamps are kept, while that may be used again after it.
+    pub(super) slots: Slots,
 }
 
 /// A batch being filled.
@@ -121,7 +122,7 @@ pub(super) struct Draft {
 
 impl Draft {
     pub(super) fn add(&mut self, request: StoreRequest, waiter: Waiter) {
-        self.charges += request.len();
+        self.charges += request.iter().filter(|it| !it.charge.op.is_on_stamp()).count();
         self.requests.push(request);
         self.waiters.push(waiter);
     }
@@ -137,6 +138,7 @@ pub struct Dispatcher {
     pub(super) topology: Box<dyn Topology>,
     pub(super) health: Health,
     pub(super) upkeep: Upkeep,
+    pub(super) stamps: Stamps,
     /// Checks that have not been sent, each with when it was taken on the attentive clock.
     pub(super) queue: VecDeque<(Check, Timestamp)>,
     pub(super) in_flight: BTreeMap<BatchId, InFlightBatch>,
@@ -151,6 +153,7 @@ impl Dispatcher {
     pub fn new(fleet: Arc<Fleet>, topology: Box<dyn Topology>) -> Self {
         Self {
             upkeep: Upkeep::new(&fleet),
+            stamps: Stamps::new(fleet.membership.node().0),
             fleet,
             topology,
             health: Health::default(),
@@ -229,10 +232,8 @@ impl Dispatcher {
         let (mut legs, is_sharded) = (SmallVec::<[Leg; 1]>::new(), self.topology.is_sharded());
         let mut place = |(request, waiter): (&StoreRequest, Waiter)| {
             let mut shards = SmallVec::new();
-            // A journal's marker is wherever its other buckets are.
-            let charges =
-                if is_sharded && !matches!(waiter, Waiter::Journal(_)) { request.len() } else { 1 };
-            for charge in &request[..charges] {
+            for position in 0..if is_sharded { request.len() } else { 1 } {
+                let charge = &request[beside(request, position, |it| it.bucket)];
                 let shard = self.topology.shard_of(charge);
                 if shards.contains(&shard) {
                     continue;
@@ -263,6 +264,7 @@ impl Dispatcher {
                 pending,
                 legs,
                 has_failed: false,
+                slots: self.stamps.end_batch(),
             };
             self.in_flight.insert(id, batch);
         }
@@ -277,8 +279,6 @@ impl Dispatcher {
         if self.fleet.is_down.load(Relaxed) {
             return;
         }
-        let withdrawals = std::mem::take(&mut self.fleet.inbox.lock().withdrawals);
-        withdrawals.into_iter().for_each(|request| draft.add(request, Waiter::Nobody));
         let mut corrections = std::mem::take(&mut self.fleet.inbox.lock().corrections);
         for _ in 0..corrections.len() {
             let Some(correction) = corrections.pop_front_if(|_| draft.has_room()) else { break };
@@ -300,7 +300,14 @@ impl Dispatcher {
     fn add_check(&mut self, draft: &mut Draft, mut check: Check, since: Timestamp, now: Now) {
         let Check { ops, policy, began, .. } = &mut check;
         if self.health.shards_down() > 0 {
-            let unreachable = |op: &BucketOp<'_>| !self.is_reachable(&to_store(op, op.charge));
+            let is_lost = |&position: &usize| {
+                let op = &ops[beside(ops, position, |it| it.bucket)];
+                op.place == Place::Store && !self.is_reachable(&to_store(op, op.charge))
+            };
+            let lost: Vec<_> = (0..ops.len()).filter(is_lost).map(|at| ops[at].id).collect();
+            // A client is told only that its request failed, so none of it may be carried out.
+            let unreachable =
+                |op: &BucketOp<'_>| lost.contains(&op.id) || (is_clients(op) && !lost.is_empty());
             self.fleet.place_on_outage_share(policy, ops, unreachable, now);
             if ops.iter().any(BucketOp::denies) {
                 self.fleet.undo(policy, ops, *began, now);
@@ -308,6 +315,7 @@ impl Dispatcher {
         }
         let mut request = StoreRequest::new();
         let (mut reduced, mut guards, mut counts) = (SmallVec::new(), SmallVec::new(), Vec::new());
+        let mut stamped = Stamped::default();
         for (position, op) in ops.iter().enumerate().filter(|(_, op)| op.place == Place::Store) {
             self.add_journal_of(draft, op.id, now);
             let mut charge = to_store(op, op.charge);
@@ -328,13 +336,16 @@ impl Dispatcher {
                 self.upkeep.note_miss(shares, op, now);
             }
             request.push(charge);
+            if is_journalled(op) {
+                stamped.add(&mut request, position, self.stamps.next());
+            }
         }
         if request.is_empty() {
             return self.fleet.answer(check, now);
         }
         request.extend(counts);
         check.sends += 1;
-        draft.add(request, Waiter::Check(Sent { check, since, reduced, guards }));
+        draft.add(request, Waiter::Check(Sent { check, since, reduced, guards, stamped }));
     }
 
     /// When [`handle_timeout`](Self::handle_timeout) and then [`poll_batch`](Self::poll_batch) are next
@@ -389,8 +400,11 @@ impl Dispatcher {
                 let Waiter::Check(sent) = &pending.waiter else { continue };
                 let is_silent = attentive >= sent.since + timeout
                     && pending.shards.iter().any(|it| silent.contains(it));
-                if is_silent || is_overdue(&sent.check) {
-                    self.fleet.abandon(&mut pending.waiter, is_silent, now);
+                if (is_silent || is_overdue(&sent.check))
+                    && let Waiter::Check(sent) =
+                        std::mem::replace(&mut pending.waiter, Waiter::Nobody)
+                {
+                    pending.waiter = Waiter::Abandoned(self.fleet.abandon(sent, is_silent, now));
                 }
             }
             if !silent.is_empty() && age >= timeout && !batch.has_failed {

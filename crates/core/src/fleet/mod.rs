@@ -3,15 +3,17 @@
 //! A check is [placed](place) on its own thread as far as leases, standing shares and remembered denials
 //! allow. What is left waits in the inbox for the [`Dispatcher`], which gathers checks, renewals and the
 //! [`journal`] into batches for its owner to carry. Where the store is silent, the [`outage`] share
-//! decides.
+//! decides, and [`doubt`] squares that with what the store did.
 
 mod answers;
 mod dispatch;
+mod doubt;
 mod health;
 mod journal;
 mod lease;
 mod outage;
 mod place;
+mod stamps;
 mod upkeep;
 
 use std::collections::VecDeque;
@@ -31,8 +33,8 @@ use crate::membership::Membership;
 use crate::memory::Memory;
 use crate::op::{BucketId, BucketOp};
 use crate::policy::Policy;
-use crate::store::{BucketCharge, CALL_TIMEOUT, StoreRequest};
-use crate::{Key, Micros, Now, Op};
+use crate::store::{BucketCharge, CALL_TIMEOUT};
+use crate::{Key, Micros, Now, Op, Operation};
 
 /// Beyond this many waiting checks, which is seconds of any store's work, further ones are denied.
 const CHECKS_MAX: u64 = 100_000;
@@ -84,8 +86,6 @@ struct Inbox {
     checks: Vec<Check>,
     /// Charges that nobody waits for.
     corrections: VecDeque<BucketCharge>,
-    /// Requests that take back a charge and its id together.
-    withdrawals: Vec<StoreRequest>,
     /// The buckets whose leases have run low.
     low: Vec<BucketId>,
     is_closed: bool,
@@ -109,7 +109,7 @@ pub struct Status {
     pub remembered_denials: u64,
     /// Requests decided without a store that they needed.
     pub degraded_decisions: u64,
-    /// The buckets whose usage waits for the store.
+    /// The entries that wait for the store: one for each bucket, and more for requests with ids.
     pub journal: u64,
     /// The admissions that the journal had no room for.
     pub unrecorded: u64,
@@ -181,9 +181,14 @@ impl Fleet {
         self.seal.get()?(bucket)
     }
 
-    /// Sends an operation that is [repeatable](Op::is_repeatable), and that nobody waits for.
-    pub(crate) fn send_until_answered(&self, op: &BucketOp<'_>) {
-        self.correct(to_store(op, op.charge));
+    /// Sends the write of an id's record until it is answered. That of an admission without the store
+    /// follows its usage, so that settling finds something to correct.
+    pub(crate) fn keep_answer(&self, write: &BucketOp<'_>, now: Now) {
+        if write.is_degraded() && self.journal.has_room_for_ids() {
+            self.journal.repeat(write, write.charge.op, now.steady, now.steady);
+        } else {
+            self.correct(to_store(write, write.charge));
+        }
     }
 
     fn wake(&self) {
@@ -221,7 +226,7 @@ impl Fleet {
     /// Commits or undoes a check whose operations are all placed, and replies to it.
     fn answer(&self, mut check: Check, now: Now) {
         if self.complete(&check.policy, &mut check.ops, check.began, now) {
-            self.record(&check.ops, check.began);
+            self.record(&check.ops, &[], check.began);
         }
         self.reply(check);
     }

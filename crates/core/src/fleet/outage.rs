@@ -8,13 +8,18 @@
 //! | Part | the quota divided by the number of nodes | with that part of what was left |
 //! | Allowance, for a slow limit | that part of `outage_share`, and of what the limit earns | full |
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::journal::Terms;
+use super::stamps::Stamp;
 use super::{Fleet, to_store};
 use crate::algorithm::Usage;
 use crate::op::{BucketId, BucketOp, BucketOps, Place, Role};
 use crate::policy::Policy;
+use crate::record::{Record, RecordOp, from_payload};
 use crate::rules::OnFailure;
+use crate::store::BucketCharge;
 use crate::{
     Charge, Emergency, Family, Fit, Key, Level, Micros, Now, Op, Operation, Quota, Reason,
     RuleName, TOKENS_MAX, TokenBucket, Verdict,
@@ -41,9 +46,7 @@ impl Fleet {
     fn on_failure(policy: &Policy, op: &BucketOp<'_>, now: Now) -> OnFailure {
         match policy.switch(now.wall).0 {
             // A client's charge is for the client to decide.
-            _ if op.rule.is_none() && op.role != Role::Id && op.on_failure == OnFailure::Deny => {
-                OnFailure::Deny
-            }
+            _ if is_clients(op) => OnFailure::Deny,
             Emergency::FailOpen => OnFailure::Allow,
             Emergency::FailClosed => OnFailure::Deny,
             _ => op.on_failure,
@@ -54,16 +57,16 @@ impl Fleet {
     fn stand_ins(&self, policy: &Policy, op: &BucketOp<'_>, charge: Charge) -> BucketOps<'static> {
         let (quota, nodes) = (charge.quota, self.size());
         let part = quota.scaled(1, nodes);
-        let is_slow = quota.family() == Family::Tokens && quota.period() > Some(FAST_MAX);
-        let allowance = part.rate().zip(quota.limit()).filter(|_| is_slow).map(|(rate, limit)| {
-            let share = op
-                .rule
-                .map_or(SHARE_DEFAULT, |rule| policy.rules().list()[rule as usize].outage_share);
-            // The nudge keeps a product such as 0.29 × 100 from rounding down to 28.
-            let burst = (limit as f64 * share / nodes as f64 + 1e-9) as u64;
-            let rate = quota.rate().and_then(|whole| whole.scaled(1, nodes)).unwrap_or(rate);
-            Quota::TokenBucket(TokenBucket { rate, burst: burst.max(1) })
-        });
+        let allowance =
+            part.rate().zip(quota.limit()).filter(|_| is_slow(&quota)).map(|(rate, limit)| {
+                let share = op.rule.map_or(SHARE_DEFAULT, |rule| {
+                    policy.rules().list()[rule as usize].outage_share
+                });
+                // The nudge keeps a product such as 0.29 × 100 from rounding down to 28.
+                let burst = (limit as f64 * share / nodes as f64 + 1e-9) as u64;
+                let rate = quota.rate().and_then(|whole| whole.scaled(1, nodes)).unwrap_or(rate);
+                Quota::TokenBucket(TokenBucket { rate, burst: burst.max(1) })
+            });
         let stand_in = |(quota, salt)| {
             let charge = Charge::new(quota, charge.tokens, charge.op);
             BucketOp::new(op.bucket, Key::SHARED, op.id ^ salt, charge)
@@ -94,8 +97,7 @@ impl Fleet {
                 }
                 (_, on_failure)
                     if op.role == Role::Total
-                        && (on_failure == OnFailure::Allow || self.journal.has_room_for(op.id)) => {
-                }
+                        && (on_failure == OnFailure::Allow || self.journal.has_room_for(op)) => {}
                 (Op::Return { .. } | Op::Clear | Op::List, _) => {}
                 _ if op.charge.quota.family() == Family::Records => unavailable(op),
                 // These name dates that only the store knows.
@@ -103,7 +105,7 @@ impl Fleet {
                 (_, OnFailure::Allow) => {
                     op.verdict.level = Level { remaining: limit, reset: Micros::ZERO }
                 }
-                (_, OnFailure::Local) if self.journal.has_room_for(op.id) => {
+                (_, OnFailure::Local) if self.journal.has_room_for(op) => {
                     self.charge_outage_share(policy, op, now)
                 }
                 _ => unavailable(op),
@@ -189,7 +191,7 @@ impl Fleet {
                 self.reset_outage_share(attempt.bucket, attempt.id, attempt.charge.quota, now)
             }
             Op::Return { .. } => self.undo_on_outage_share(policy, &mut attempt, now),
-            _ => self.journal.add(&attempt, self.size(), now.steady),
+            _ => self.journal.add(&attempt, Terms::default(), self.size(), now.steady),
         }
     }
 
@@ -225,23 +227,63 @@ impl Fleet {
         }
     }
 
-    /// Keeps for the store what an admitted request has used without it.
-    pub(super) fn record(&self, ops: &[BucketOp<'_>], began: Now) {
-        let is_owed = |op: &&BucketOp<'_>| match op.role {
-            Role::Attempt | Role::Id | Role::Marker => false,
-            role => {
-                op.is_degraded()
-                    && (role == Role::Total || op.charge.quota.family() == Family::Tokens)
-            }
-        };
-        for op in ops.iter().filter(is_owed) {
-            let is_clients = op.rule.is_none() && op.on_failure == OnFailure::Deny;
-            let is_error = op.role == Role::Errors && op.charge.op != Op::Clear;
-            if op.has_taken() || is_error || (op.charge.op == Op::Force && !is_clients) {
-                self.journal.add(op, self.size(), began.steady);
+    /// Keeps for the store what an admitted request has used without it. `stamps` are those that went to
+    /// the store with the operations at their positions.
+    pub(super) fn record(&self, ops: &[BucketOp<'_>], stamps: &[(usize, Stamp)], began: Now) {
+        let adoption = ops.last().and_then(adoption);
+        for (position, op) in ops.iter().enumerate().filter(|(_, op)| is_journalled(op)) {
+            let stamp = stamps.iter().find(|it| it.0 == position).map(|it| it.1);
+            // A fast limit soon forgets a retry, which is not worth an entry of its own.
+            let is_lasting = op.role == Role::Total || is_slow(&op.charge.quota);
+            let is_apart = stamp.is_some() || (is_lasting && self.journal.has_room_for_ids());
+            let terms = Terms { stamp, record: adoption.clone().filter(|_| is_apart) };
+            if is_owed(op) {
+                self.journal.add(op, terms, self.size(), began.steady);
+            } else if op.place == Place::Store
+                && op.role != Role::Attempt
+                && op.has_taken()
+                && terms.record.is_some()
+            {
+                // Only the id's shard was lost.
+                self.journal.hand_back(op, terms, began.steady, began.steady);
             }
         }
     }
+}
+
+fn is_slow(quota: &Quota) -> bool {
+    quota.family() == Family::Tokens && quota.period() > Some(FAST_MAX)
+}
+
+/// Whether an operation is another node's or settles a request, so that its sender sees to a failure.
+pub(super) fn is_clients(op: &BucketOp<'_>) -> bool {
+    op.rule.is_none() && op.role != Role::Id && op.on_failure == OnFailure::Deny
+}
+
+/// Whether an operation adds to a count that the journal keeps up.
+pub(super) fn is_journalled(op: &BucketOp<'_>) -> bool {
+    let adds = op.charge.op.takes()
+        || op.charge.op == Op::Force
+        || (op.role == Role::Errors && op.charge.op != Op::Clear);
+    let is_count = op.role == Role::Total || op.charge.quota.family() == Family::Tokens;
+    adds && is_count && op.charge.quota.counts() && op.role != Role::Marker && !is_clients(op)
+}
+
+/// Whether an operation of an admitted request has used tokens without the store. An attempt is owed only
+/// once it has ended badly.
+pub(super) fn is_owed(op: &BucketOp<'_>) -> bool {
+    let has_used = op.has_taken() || !op.charge.op.takes();
+    op.is_degraded() && is_journalled(op) && has_used && op.role != Role::Attempt
+}
+
+/// If this is an id that was claimed without the store: what asks whether its request is still to be charged.
+fn adoption(op: &BucketOp<'_>) -> Option<Arc<BucketCharge>> {
+    let (Op::Record(RecordOp::Claim(claimant)), Place::Outage) = (op.charge.op, op.place) else {
+        return None;
+    };
+    let record: Record = from_payload(op.payload()?)?;
+    let charge = Charge { op: Op::Record(RecordOp::Adopt(claimant)), ..op.charge };
+    Some(BucketCharge { payload: Some(record.payload.into()), ..to_store(op, charge) }.into())
 }
 
 /// Denies an operation until the store is back, unless it could never fit.

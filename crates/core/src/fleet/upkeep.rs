@@ -195,7 +195,8 @@ impl Dispatcher {
     /// What this node admitted without the store must be counted before it asks for more.
     pub(super) fn add_journal_of(&self, draft: &mut Draft, id: BucketId, now: Now) {
         if !self.fleet.journal.is_empty() {
-            for serial in self.fleet.journal.hurry(id, now.steady) {
+            let most = if draft.has_room() { JOURNAL_PIECE } else { 2 };
+            for serial in self.fleet.journal.hurry(id, most, now.steady) {
                 self.add_journal_entry(draft, serial, now);
             }
         }

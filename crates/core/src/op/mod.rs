@@ -317,7 +317,8 @@ impl<'a> BucketOp<'a> {
 
     /// Whether placing it replaces its payload with an answer.
     pub(crate) fn gives_payload(&self) -> bool {
-        matches!(self.charge.quota, Quota::Record(_)) || self.charge.op == Op::List
+        let Charge { quota, op, .. } = self.charge;
+        (matches!(quota, Quota::Record(_)) && !op.is_on_stamp()) || op == Op::List
     }
 
     /// The charge that takes back what it took `age` ago.

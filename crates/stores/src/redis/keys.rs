@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use sluicegate_core::store::{BucketCharge, ONCE};
-use sluicegate_core::{Error, FleetSecret};
+use sluicegate_core::store::{BucketCharge, ONCE, beside};
+use sluicegate_core::{Error, FleetSecret, Quota};
 use smallvec::SmallVec;
 
 pub(super) use crate::bucket::Bucket;
@@ -66,15 +66,19 @@ impl Keys {
         BASE64_URL_SAFE_NO_PAD.encode_string(bucket.digest, name);
     }
 
-    /// The bucket of each charge of a request. A [`ONCE`] bucket takes the tag of the first other one.
-    pub(super) fn buckets(&self, request: &[BucketCharge]) -> SmallVec<[Bucket; 2]> {
+    /// The bucket of each charge of a request, with the tag of the one that it is kept [`beside`]. Without
+    /// slots all stamps have one tag, so that a call names few keys for them.
+    pub(super) fn buckets(
+        &self,
+        request: &[BucketCharge],
+        is_cluster: bool,
+    ) -> SmallVec<[Bucket; 2]> {
         let mut buckets: SmallVec<[Bucket; 2]> =
             request.iter().map(|charge| Bucket::of(charge, &self.secret)).collect();
-        let is_once = |charge: &BucketCharge| charge.bucket.as_str() == ONCE;
-        if let Some(other) = request.iter().position(|charge| !is_once(charge)) {
-            for once in (0..request.len()).filter(|&at| is_once(&request[at])) {
-                buckets[once].tag = buckets[other].tag;
-            }
+        for (position, line) in request.iter().enumerate() {
+            let is_stamp = line.bucket == *ONCE && matches!(line.charge.quota, Quota::Record(_));
+            let own = buckets[beside(request, position, |it| it.bucket)].tag;
+            buckets[position].tag = if is_stamp && !is_cluster { 0 } else { own };
         }
         buckets
     }
@@ -103,7 +107,7 @@ impl Keys {
 
 #[cfg(test)]
 mod tests {
-    use sluicegate_core::{Charge, Key, Op, Quota, RuleName};
+    use sluicegate_core::{Charge, Key, Op, RuleName};
 
     use super::*;
 
@@ -117,7 +121,7 @@ mod tests {
         };
         let mut name = String::new();
         let keys = Keys::new("sg", FleetSecret::default()).unwrap();
-        keys.name(keys.buckets(&[line])[0], &mut name);
+        keys.name(keys.buckets(&[line], true)[0], &mut name);
         name
     }
 

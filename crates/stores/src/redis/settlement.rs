@@ -72,7 +72,7 @@ impl<'a> Settlement<'a> {
             lines,
             keys,
             is_cluster,
-            buckets: keys.buckets(lines),
+            buckets: keys.buckets(lines, is_cluster),
             verdicts: lines.iter().map(|_| Verdict::of(Fit::NOW)).collect(),
             awaited: 0,
             deferred: Steps::new(),
@@ -95,13 +95,14 @@ impl<'a> Settlement<'a> {
                     charge.quota.limit().unwrap_or(u64::MAX),
                 )
             };
-            let first = (0..lines.len()).min_by_key(tightness).map(|line| this.slot(line));
+            let others = (0..lines.len()).filter(|&line| !lines[line].charge.op.is_on_stamp());
+            let first = others.min_by_key(tightness).map(|line| this.slot(line));
             steps.retain(|(line, op)| {
-                if let Op::Record(RecordOp::Claim(fingerprint)) = *op {
-                    *op = Op::Record(RecordOp::Reserve(fingerprint));
-                    this.confirmation = Some((*line, Op::Record(RecordOp::Write(fingerprint))));
+                if let Op::Record(RecordOp::Claim(claimant)) = *op {
+                    *op = Op::Record(RecordOp::Reserve(claimant));
+                    this.confirmation = Some((*line, Op::Record(RecordOp::Write(claimant))));
                 }
-                let follows = op.follows_admission();
+                let follows = op.follows_admission() || op.is_on_stamp();
                 if !(op.takes() || follows) || Some(this.slot(*line)) == first {
                     return true;
                 }
@@ -144,7 +145,7 @@ impl<'a> Settlement<'a> {
                 payload: line.payload.clone(),
                 parent: may_inherit.then(|| Bucket::parent_of(line, &self.keys.secret)).flatten(),
                 charge: Charge { op, ..line.charge },
-                is_unbounded: line.key != Key::SHARED && line.bucket.as_str() != ONCE,
+                is_unbounded: line.key != Key::SHARED && line.bucket != *ONCE,
             }
         })
     }
@@ -173,6 +174,9 @@ impl<'a> Settlement<'a> {
             let has_settled = op == Op::Record(RecordOp::Settle) && is_admitted;
             self.has_changed |= has_taken || has_settled || !op.is_admission();
             match op {
+                Op::Record(RecordOp::Stamp(batch)) if is_admitted => {
+                    self.undo.push((line, Op::Record(RecordOp::Unstamp(batch))));
+                }
                 _ if !has_taken => {}
                 Op::Hold(id) => self.undo.push((line, Op::Release { id, at: verdict.at })),
                 _ => self.undo.push((line, Op::Undo { at: verdict.at })),

@@ -141,11 +141,10 @@ pub struct Outcome {
     pub degraded: u64,
     /// The most tokens by which any bucket went beyond its rule, in any interval.
     pub over: u64,
-    /// The tokens of daily quotas that were admitted and that the store lacks, beyond those that a crash
-    /// took from a node before it could save them.
+    /// The tokens of daily quotas that were admitted and that the store lacks.
     pub forgotten: u64,
-    /// The tokens that the store has counted and nobody was admitted for, beyond those whose answer or
-    /// correction was lost.
+    /// The tokens that the store has counted and nobody was admitted for, beyond those of checks that a
+    /// crash left without any answer.
     pub overcharged: u64,
     /// What became of the payments.
     pub payments: PaymentsOutcome,

@@ -1,8 +1,8 @@
 //! Payments beside the traffic: each has an id, is tried several times on any nodes, and may be settled.
 //!
 //! Every payment has a payer of its own, so that what the store has counted for it can be told exactly.
-//! Their rule denies without the store, which leaves no reason to charge one twice. A few other callers
-//! get themselves locked out.
+//! Without the store their rule admits some and denies the others. A few other callers get themselves
+//! locked out.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -16,7 +16,8 @@ use super::node::Node;
 
 pub(super) const RULES: &str = ",
     {name: paid, match: {payer: '*'}, per: [payer], algorithm: fixed-window, limit: 1000/1000day,
-     usage: true, on_failure: deny},
+     usage: true, on_failure: allow},
+    {name: strict, match: {payer: ['*0', '*1', '*2', '*3', '*4']}, per: [payer], limit: 1000/s, on_failure: deny},
     {name: ban, match: {caller: '*'}, per: [caller], limit: 1/s, lock_for: 1000day}";
 const PAYMENTS: usize = 150;
 const CALLERS: usize = 10;
@@ -64,6 +65,11 @@ struct Told {
 #[derive(Clone, Default)]
 pub(super) struct Clients(Arc<Mutex<Told>>);
 
+/// A payment's id, which is often in another shard than its payer.
+fn id(payment: usize) -> Vec<u8> {
+    (payment * 7).to_string().into_bytes()
+}
+
 fn final_cost(payment: usize) -> u64 {
     [0, 4, 25][payment % 3]
 }
@@ -71,9 +77,8 @@ fn final_cost(payment: usize) -> u64 {
 /// When each step is taken within `duration`, and at which of so many nodes.
 pub(super) fn plan(seed: u64, nodes: usize, duration: Micros) -> Vec<(Micros, usize, Step)> {
     let (mut random, mut steps) = (Rng::with_seed(seed), Vec::new());
-    let settle = |payment: usize| {
-        Step::Settle(payment, Settling::new(payment.to_string().as_bytes(), final_cost(payment)))
-    };
+    let settle =
+        |payment: usize| Step::Settle(payment, Settling::new(&id(payment), final_cost(payment)));
     let payments =
         (0..PAYMENTS).map(|it| [vec![Step::Pay(it); 4], vec![settle(it); it % 2 * 3]].concat());
     for series in payments.chain((0..CALLERS).map(|it| vec![Step::Call(it); 4])) {
@@ -103,7 +108,7 @@ impl Clients {
         let begun = match step {
             Step::Pay(_) => engine.begin(
                 policy,
-                WithId(request("payer", COST), name.as_bytes()),
+                WithId(request("payer", COST), &id(*number)),
                 now,
                 done.clone(),
             ),

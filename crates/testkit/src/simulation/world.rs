@@ -8,7 +8,7 @@ use sluicegate_core::engine::{Begun, Decided, Matching, TICK};
 use sluicegate_core::fleet::{Batch, BatchId, Topology};
 use sluicegate_core::membership::NodeId;
 use sluicegate_core::stage::Terms;
-use sluicegate_core::store::{BucketCharge, CALL_TIMEOUT, Failure, Shard, StoreRequest, Verdicts};
+use sluicegate_core::store::{BucketCharge, CALL_TIMEOUT, Failure, ONCE, Shard, Verdicts};
 use sluicegate_core::{Charge, Key, Micros, Op, Place, RuleName, Timestamp};
 
 use super::node::{Node, Shards, alone, memory};
@@ -22,8 +22,6 @@ pub(super) const START: Timestamp = Timestamp(1_799_928_000_000_000);
 const USERS: u64 = 5;
 /// How long the fleet runs on after the last request, to hand in what it has.
 const DRAIN: Micros = Micros::from_secs(3);
-/// The longest that an admission can be on a node without being in its journal.
-const UNSAVED_MAX: Micros = Micros::from_millis(2100);
 
 enum Event {
     Due(usize, NodeId),
@@ -46,8 +44,8 @@ enum Event {
     Client(usize, Step),
 }
 
-/// The answer to the request at a position, and that request.
-type Answer = (usize, Result<Verdicts, Failure>, StoreRequest);
+/// The answer to the request at a position.
+type Answer = (usize, Result<Verdicts, Failure>);
 
 /// A request that has been decided.
 struct Done {
@@ -63,9 +61,8 @@ struct Done {
 #[derive(Clone, Copy, Default)]
 struct Ledger {
     admitted: u64,
-    /// Tokens that the store may have without an admission, and may lack despite one.
-    doubtful: u64,
-    unsaved: u64,
+    /// The tokens of the checks that a crash cut short, which the store may have although nobody was told.
+    unanswered: u64,
 }
 
 pub(super) struct World<'a> {
@@ -82,8 +79,6 @@ pub(super) struct World<'a> {
     decided: (mpsc::Sender<Done>, mpsc::Receiver<Done>),
     audits: BTreeMap<u32, Audit>,
     ledgers: [Ledger; USERS as usize],
-    /// The recent requests under a daily quota: when, at which node, whose and for how much.
-    recent: Vec<(Timestamp, usize, u64, u64)>,
     clients: Clients,
     pub(super) outcome: Outcome,
 }
@@ -114,7 +109,6 @@ pub(super) fn start(scenario: &Scenario) -> World<'_> {
         decided: mpsc::channel(),
         audits: BTreeMap::new(),
         ledgers: Default::default(),
-        recent: Vec::new(),
         clients: Clients::default(),
         outcome: Outcome::default(),
     };
@@ -165,7 +159,7 @@ pub(super) fn run(scenario: &Scenario) -> Outcome {
         (outcome.offered, outcome.central) = (outcome.offered + 1, outcome.central + by_one);
         outcome.steady.0 += is_warm;
         outcome.steady_admitted.1 += by_one * is_warm;
-        world.recent.extend(user.map(|user| (world.time, arrival.node, user, arrival.cost)));
+        user.into_iter().for_each(|user| world.ledgers[user as usize].unanswered += arrival.cost);
         let (node, sender) = (&world.nodes[arrival.node], world.decided.0.clone());
         let done = move |decided: Decided<'_>| {
             let counted = decided.ops.iter().filter(|op| op.rule < Some(2));
@@ -248,7 +242,7 @@ impl World<'_> {
             }
             Event::ToNode { node, id, batch, answers, heartbeat } if id == self.id(node) => {
                 let (now, own) = (self.nodes[node].now(self.time), &mut self.nodes[node]);
-                for (position, answer, _) in answers {
+                for (position, answer) in answers {
                     own.dispatcher.handle_reply(batch, position, answer, now);
                 }
                 if let Some(answer) = heartbeat {
@@ -258,9 +252,6 @@ impl World<'_> {
                     );
                 }
                 self.drive(node);
-            }
-            Event::ToNode { answers, .. } => {
-                answers.iter().for_each(|answer| self.doubt(&answer.2))
             }
             Event::Tick(node) => {
                 self.nodes[node].engine.tick_stages(self.nodes[node].now(self.time).wall);
@@ -275,7 +266,7 @@ impl World<'_> {
                 );
                 self.drive(node);
             }
-            Event::Due(..) => {}
+            Event::Due(..) | Event::ToNode { .. } => {}
         }
     }
 
@@ -296,10 +287,7 @@ impl World<'_> {
                     at,
                     Event::ToStore { node, id: self.id(node), batch, reports, sent: self.time },
                 ),
-                None => {
-                    batch.requests.iter().for_each(|request| self.doubt_correction(request));
-                    self.fail_later(node, self.id(node), &batch);
-                }
+                None => self.fail_later(node, self.id(node), &batch),
             }
         }
         let due = self.nodes[node].dispatcher.poll_timeout(now);
@@ -331,20 +319,15 @@ impl World<'_> {
         };
         let mut answers = Vec::new();
         for (position, request) in batch.requests.iter().enumerate() {
-            let is_journal = matches!(request[0].charge.op, Op::Backdate { .. });
-            let charges = &request[..if is_journal { 1 } else { request.len() }];
-            let is_silent =
-                charges.iter().any(|charge| is_lost(self, self.shards.shard_of(charge)));
-            if is_silent || is_refused {
-                self.doubt_correction(request);
-            }
+            let mut charges = request.iter().filter(|charge| charge.bucket != *ONCE);
+            let is_silent = charges.any(|charge| is_lost(self, self.shards.shard_of(charge)));
             if !is_silent {
                 let answer = if is_refused {
                     Err(Failure::uncharged("refused"))
                 } else {
                     Ok(self.store.apply(request.clone(), self.time))
                 };
-                answers.push((position, answer, request.clone()));
+                answers.push((position, answer));
             }
         }
         let heartbeat = (batch.heartbeat && !is_lost(self, Shard(0))).then(|| match is_refused {
@@ -355,31 +338,8 @@ impl World<'_> {
         if arrival.is_none() || heartbeat.is_none() {
             self.fail_later(node, id, &batch);
         }
-        match arrival {
-            Some(at) => {
-                self.push(at, Event::ToNode { node, id, batch: batch.id, answers, heartbeat })
-            }
-            None => answers.iter().for_each(|answer| self.doubt(&answer.2)),
-        }
-    }
-
-    fn ledger(&mut self, charge: &BucketCharge) -> Option<&mut Ledger> {
-        let user =
-            charge.key.as_bytes().try_into().ok().filter(|_| charge.bucket.as_str() == "daily")?;
-        Some(&mut self.ledgers[u64::from_be_bytes(user) as usize])
-    }
-
-    /// Notes takes whose answer never reaches their node.
-    fn doubt(&mut self, request: &StoreRequest) {
-        for sent in request.iter().filter(|sent| sent.charge.op.takes()) {
-            self.ledger(sent).into_iter().for_each(|ledger| ledger.doubtful += sent.charge.tokens);
-        }
-    }
-
-    /// Notes a correction that never reaches the store.
-    fn doubt_correction(&mut self, request: &StoreRequest) {
-        for sent in request.iter().filter(|sent| matches!(sent.charge.op, Op::Undo { .. })) {
-            self.ledger(sent).into_iter().for_each(|ledger| ledger.doubtful += sent.charge.tokens);
+        if let Some(at) = arrival {
+            self.push(at, Event::ToNode { node, id, batch: batch.id, answers, heartbeat });
         }
     }
 
@@ -387,6 +347,7 @@ impl World<'_> {
         let outcome = &mut self.outcome;
         outcome.longest_wait = outcome.longest_wait.max(self.time.since(START + arrival.after));
         outcome.degraded += u64::from(degraded);
+        user.into_iter().for_each(|user| self.ledgers[user as usize].unanswered -= arrival.cost);
         if !admitted {
             return;
         }
@@ -423,15 +384,6 @@ impl World<'_> {
         match self.random.choice(&scenario.faults.upsets).expect("there are upsets") {
             Upset::Restart => {
                 self.clients.note_crash();
-                for &(_, _, user, cost) in self
-                    .recent
-                    .iter()
-                    .filter(|it| it.1 == node && self.time.since(it.0) < UNSAVED_MAX)
-                {
-                    let ledger = &mut self.ledgers[user as usize];
-                    (ledger.unsaved, ledger.doubtful) =
-                        (ledger.unsaved + cost, ledger.doubtful + cost);
-                }
                 self.serial += 1;
                 self.nodes[node] =
                     self.nodes[node].restarted(NodeId(self.serial), scenario.rules(), self.shards);
@@ -482,8 +434,8 @@ impl World<'_> {
             };
             let counted = quota.limit().unwrap_or(0)
                 - self.store.apply([peek].into(), self.time)[0].level.remaining;
-            self.outcome.forgotten += ledger.admitted.saturating_sub(counted + ledger.unsaved);
-            self.outcome.overcharged += counted.saturating_sub(ledger.admitted + ledger.doubtful);
+            self.outcome.forgotten += ledger.admitted.saturating_sub(counted);
+            self.outcome.overcharged += counted.saturating_sub(ledger.admitted + ledger.unanswered);
         }
         if self.scenario.payments {
             let policy = self.store.engine.compile(&Default::default(), rules.into()).into();

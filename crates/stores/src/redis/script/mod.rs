@@ -74,8 +74,18 @@ pub(super) struct Arguments {
     /// Positions in `buckets`, of a bucket and of its parent.
     parents: HashMap<usize, usize>,
     steps: Vec<Step>,
-    /// Positions in `buckets` and in `steps`.
-    lines: Vec<(usize, usize)>,
+    lines: Vec<Indices>,
+    /// How many of them are stamps, which cost little.
+    stamps: usize,
+}
+
+/// A line as the script gets it.
+#[derive(Clone, Copy)]
+struct Indices {
+    key: usize,
+    step: usize,
+    /// For a stamp, its position.
+    position: u8,
 }
 
 impl Arguments {
@@ -89,10 +99,13 @@ impl Arguments {
                 let parent = self.position(parent);
                 self.parents.insert(key, parent);
             }
+            let is_stamp = line.charge.op.is_on_stamp();
+            let position = if is_stamp { line.charge.tokens as u8 } else { 0 };
+            self.stamps += usize::from(is_stamp);
             let step = Step::new(line, index + 1 == count);
             let mut latest = self.steps.iter().enumerate().rev().take(STEPS_SEARCHED);
             let equal = latest.find_map(|(at, other)| (*other == step).then_some(at));
-            self.lines.push((key, equal.unwrap_or(self.steps.len())));
+            self.lines.push(Indices { key, step: equal.unwrap_or(self.steps.len()), position });
             self.steps.extend(equal.is_none().then_some(step));
         }
     }
@@ -105,7 +118,7 @@ impl Arguments {
     }
 
     pub(super) fn lines(&self) -> usize {
-        self.lines.len()
+        self.lines.len() - self.stamps
     }
 
     /// Appends the key count, keys and arguments, for a server whose clock shows about `now`.
@@ -131,7 +144,9 @@ impl Arguments {
         _ = encode::write_array_len(&mut out, self.steps.len() as u32);
         self.steps.iter().for_each(|step| step.write(&mut out, now));
         _ = encode::write_array_len(&mut out, 2 * self.lines.len() as u32);
-        write_positions(&mut out, self.lines.iter().copied());
+        write_positions(&mut out, self.lines.iter().map(|line| (line.key, line.step)));
+        _ = encode::write_str_len(&mut out, 2 * self.lines.len() as u32);
+        out.as_mut_vec().extend(self.lines.iter().flat_map(|line| [line.position, 0]));
         _ = encode::write_map_len(&mut out, self.parents.len() as u32);
         write_positions(&mut out, self.parents.iter().map(|(&key, &parent)| (key, parent)));
         command.arg(out.as_slice());
@@ -150,7 +165,7 @@ impl Arguments {
         };
         let (values, reports) = rest.split_at_checked(self.buckets.len())?;
         let mut replay = replay::Replay::new(self, values, reports, now, circumstances.is_full);
-        let requests = self.lines.split_inclusive(|&(_, step)| self.steps[step].is_last);
+        let requests = self.lines.split_inclusive(|line| self.steps[line.step].is_last);
         let answers = requests.map(|request| replay.answer(request)).collect::<Option<_>>()?;
         // Verdicts that differ from what the script did must reach no caller.
         (replay.admitted == *admitted).then_some((now, Some(answers)))

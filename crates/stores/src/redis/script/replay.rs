@@ -7,7 +7,7 @@ use sluicegate_core::store::{Failure, FailureKind, Verdicts};
 use sluicegate_core::{Charge, Fit, Level, Micros, Op, Quota, Timestamp, Verdict};
 use smallvec::SmallVec;
 
-use super::{Arguments, stored};
+use super::{Arguments, Indices, stored};
 
 pub(super) struct Replay<'a> {
     arguments: &'a Arguments,
@@ -51,11 +51,13 @@ impl<'a> Replay<'a> {
     }
 
     /// The answer to the call's next request; `None` if the reply is not understood.
-    pub(super) fn answer(&mut self, lines: &[(usize, usize)]) -> Option<Result<Verdicts, Failure>> {
+    pub(super) fn answer(&mut self, lines: &[Indices]) -> Option<Result<Verdicts, Failure>> {
         let steps = &self.arguments.steps;
         let mut request = SmallVec::<[Assessed; 2]>::new();
-        for &(key, step) in lines {
-            request.push(self.assess(key, step, steps[step].charge)?);
+        for &Indices { key, step, position } in lines {
+            let charge = steps[step].charge;
+            let tokens = if charge.op.is_on_stamp() { position.into() } else { charge.tokens };
+            request.push(self.assess(key, step, Charge { tokens, ..charge })?);
         }
         let is_admitted = |request: &[Assessed]| !request.iter().any(|it| it.charge.denies(it.fit));
         if request.len() > 1 && is_admitted(&request) {
@@ -70,7 +72,7 @@ impl<'a> Replay<'a> {
         }
         let admitted = is_admitted(&request);
         self.admitted += i64::from(admitted);
-        let lacks_memory = |&(key, step): &(usize, usize)| {
+        let lacks_memory = |&Indices { key, step, .. }: &Indices| {
             steps[step].needs_memory && self.values[key] == Value::Nil
         };
         if self.is_full

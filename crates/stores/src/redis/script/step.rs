@@ -6,7 +6,7 @@
 
 use rmp::encode::{self, ByteBuf};
 use sluicegate_core::algorithm::{AHEAD_MAX, LOAN_GRID};
-use sluicegate_core::record::{Fingerprint, PENDING_LIFE, Payload, RecordOp};
+use sluicegate_core::record::{Claimant, PENDING_LIFE, Payload, RecordOp};
 use sluicegate_core::{Charge, Micros, Mode, Op, Quota, Rate, Span, TOKENS_MAX, Timestamp};
 
 use super::stored::{COUNT, DEBT, HOLDS, LOG, RECORD, TOTALS, WARMTH};
@@ -26,18 +26,24 @@ pub(super) struct Step {
 
 impl Step {
     pub(super) fn new(line: Line, is_last: bool) -> Self {
-        let Line { charge, payload, field, is_unbounded, .. } = line;
-        let adds = matches!(
-            charge.op,
-            Op::Force | Op::Backdate { .. } | Op::Lease(_) | Op::Record(RecordOp::Write(_))
-        );
+        let Line { mut charge, payload, field, is_unbounded, .. } = line;
+        // A stamp's position goes with its line, so that a batch's stamps share a step.
+        if charge.op.is_on_stamp() {
+            charge.tokens = 0;
+        }
+        let adds = matches!(charge.op, Op::Force | Op::Backdate { .. } | Op::Lease(_))
+            || matches!(charge.op, Op::Record(RecordOp::Write(_) | RecordOp::Adopt(_)));
         // A total is new no more often than the bucket that it is kept beside.
         let needs_memory = is_unbounded && field.is_none() && (adds || charge.op.takes());
         Self { charge, payload, field, is_last, needs_memory }
     }
 
-    /// Whether it is an enforced take from a token bucket whose ticks are exact in a double.
+    /// Whether it is an enforced take from a token bucket whose ticks are exact in a double, or a stamp.
     pub(super) fn is_plain(&self) -> bool {
+        if let (Op::Record(RecordOp::Stamp(_)), Mode::Enforce) = (self.charge.op, self.charge.mode)
+        {
+            return matches!(self.charge.quota, Quota::Record(_));
+        }
         let Charge { quota: Quota::TokenBucket(bucket), tokens, op: Op::Take, mode: Mode::Enforce } =
             self.charge
         else {
@@ -236,17 +242,20 @@ impl Fields {
     }
 
     fn record_op(&mut self, op: RecordOp, tokens: u64) {
-        let (name, fingerprint) = match op {
+        let of_batch = |nonce| Claimant { nonce, ..Claimant::default() };
+        let (name, Claimant { fingerprint, nonce }) = match op {
             RecordOp::Claim(it) | RecordOp::Reserve(it) => ("claim", it),
             RecordOp::Recall(it) => ("recall", it),
             RecordOp::Write(it) => ("write", it),
-            RecordOp::Settle => ("settle", Fingerprint::default()),
-            RecordOp::Withdraw(date) => {
-                self.number("date", date.0);
-                ("withdraw", Fingerprint::default())
-            }
+            RecordOp::Adopt(it) => ("adopt", it),
+            RecordOp::Withdraw(it) => ("withdraw", it),
+            RecordOp::Settle => ("settle", Claimant::default()),
+            RecordOp::Stamp(batch) => ("stamp", of_batch(batch)),
+            RecordOp::Unstamp(batch) => ("unstamp", of_batch(batch)),
         };
-        self.text("op", name.as_bytes()).text("fingerprint", &fingerprint);
+        self.text("op", name.as_bytes())
+            .text("fingerprint", &fingerprint)
+            .number("nonce", nonce.into());
         self.number("tokens", tokens.min(TOKENS_MAX));
     }
 }

@@ -6,7 +6,7 @@
 //! | 3, a count | the window's start and length, tokens; optionally, whether it follows a used window |
 //! | 4, a log | date, total, entries |
 //! | 5, warmth | date, time booked, warmth |
-//! | 6, a record | date, expiry, fingerprint, whether it is pending, replays, final cost or false, payload |
+//! | 6, a record | date, expiry, fingerprint, nonce, whether it is pending, replays, final cost or false, payload |
 //!
 //! An entry is two little-endian doubles: when its tokens leave, and how many they are. Kind 1 is only
 //! read: a debt as seven bytes of when it is paid off and four of one token's time. A changed layout
@@ -14,7 +14,7 @@
 
 use rmpv::ValueRef;
 use sluicegate_core::algorithm::{CLOCK_STEP_MIN, Usage};
-use sluicegate_core::record::Record;
+use sluicegate_core::record::{Claimant, Record};
 use sluicegate_core::{Micros, Rate, Timestamp, Window};
 
 pub(super) const HOLDS: u8 = 0;
@@ -65,7 +65,10 @@ pub fn read(value: &[u8], now: Timestamp) -> Option<Usage> {
             return Some(Usage::recorded(Record {
                 date: fields.date()?,
                 expires: fields.date()?,
-                fingerprint: fields.bytes()?.try_into().ok()?,
+                claimant: Claimant {
+                    fingerprint: fields.bytes()?.try_into().ok()?,
+                    nonce: fields.number()? as u32,
+                },
                 is_pending: fields.flag(),
                 replays: fields.number()? as u8,
                 settled: fields.number(),

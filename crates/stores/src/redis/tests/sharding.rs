@@ -113,7 +113,7 @@ fn a_lost_primary_fails_only_the_buckets_of_its_shard() {
 fn a_request_that_may_pass_once_is_atomic_in_a_cluster() {
     let redis = Redis::start(Form::OneNodeCluster);
     let node = Node::open(&*redis.url().replace("redis:", "redis+cluster:"));
-    let (once, one) = (charge(ONCE, "random", 1), charge("r", "k", 10));
+    let (once, one) = (charge(ONCE.as_str(), "random", 1), charge("r", "k", 10));
     assert_ne!(slot(&once), slot(&one));
     assert_eq!(node.admitted(&vec![request([&once, &one]); 3]), 1);
     let in_slot = ["CLUSTER", "COUNTKEYSINSLOT", &slot(&one).to_string()];

@@ -121,9 +121,11 @@ fn no_charge_however_extreme_or_damaged_gets_past_the_server_to_make_the_engine_
             Op::Return { at },
             Op::Clear,
             Op::List,
-            Op::Record(RecordOp::Claim([0; 16])),
+            Op::Record(RecordOp::Claim(Default::default())),
             Op::Record(RecordOp::Settle),
-            Op::Record(RecordOp::Withdraw(at)),
+            Op::Record(RecordOp::Withdraw(Default::default())),
+            Op::Record(RecordOp::Stamp(a as u32)),
+            Op::Record(RecordOp::Unstamp(b as u32)),
             Op::Redate { from: at, to: Timestamp(f) },
             Op::Reset,
         ];

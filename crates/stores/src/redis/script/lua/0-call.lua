@@ -7,7 +7,8 @@
 -- KEYS     the buckets
 -- ARGV[1]  in MessagePack: when the caller will have given up; whether Redis is full; whether every
 --          step is plain; the steps, each a quota and an op (see `step.rs`); the lines, each an index
---          into KEYS and one into the steps; and for some buckets the index of a parent to start from
+--          into KEYS and one into the steps; at the same offsets, a byte for each stamp's position;
+--          and for some buckets the index of a parent to start from
 -- reply    the time, the number of requests admitted, each key's earlier value, and a report for
 --          each line on holds or totals. The time alone means that nothing was done: the call came
 --          too late, or with a calendar window that is not the current one.
@@ -27,7 +28,7 @@ local min, max, floor, ceil = math.min, math.max, math.floor, math.ceil
 if redis.replicate_commands then redis.replicate_commands() end
 local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
-local deadline, is_full, is_plain, steps, lines, parents = cmsgpack.unpack(ARGV[1])
+local deadline, is_full, is_plain, steps, lines, positions, parents = cmsgpack.unpack(ARGV[1])
 if now > deadline then return { now } end
 local reply = { now, 0 }
 

@@ -1,14 +1,18 @@
--- The commonest batch only takes from token buckets. While those have no loans and keep their rate,
--- a debt is one number of ticks. On meeting anything else this leaves the batch, untouched, to the rest.
+-- The commonest batch only takes from token buckets and sets stamps. While those buckets have no loans and
+-- keep their rate, a debt is one number of ticks. On meeting anything else this leaves the batch, untouched,
+-- to the rest.
 local function take_plainly()
-  local ticks, rates, taken, first, is_admitted, admitted = {}, {}, {}, 1, true, 0
+  local held, rates, taken, records, first, is_admitted, admitted = {}, {}, {}, {}, 1, true, 0
   for line = 1, #lines, 2 do
     local key, step = lines[line], steps[lines[line + 1]]
-    local owed, period = ticks[key], step.period
+    local owed, period = held[key], step.period
     if not owed then
       local value = redis.call('GET', KEYS[key])
-      owed, reply[key + 2], rates[key], taken[key] = 0, value, step, false
-      if value then
+      owed, reply[key + 2], rates[key], taken[key] = step.nonce and '' or 0, value, step, false
+      if value and step.nonce then
+        local record = { cmsgpack.unpack(value) }
+        if record[5] == step.nonce and now < record[3] then owed, records[key] = record[9], record end
+      elseif value then
         if value:byte() ~= DEBT then return end
         local _, rate, unit, at, whole, part, _, on_loan = cmsgpack.unpack(value)
         owed = whole * period + part
@@ -16,24 +20,35 @@ local function take_plainly()
         owed = owed - (now - at) * rate
         if owed < 0 then owed = 0 end
       end
-      ticks[key] = owed
-    elseif rates[key].rate ~= step.rate or rates[key].period ~= period then
+      held[key] = owed
+    elseif rates[key].rate ~= step.rate or rates[key].period ~= period or rates[key].nonce ~= step.nonce then
       return
     end
-    if owed > step.room * period then is_admitted = false end
+    if step.nonce then
+      if owed:find(positions:sub(line, line), 1, true) then is_admitted = false end
+    elseif owed > step.room * period then
+      is_admitted = false
+    end
     if step.is_last then
       for at = first, is_admitted and line or 0, 2 do
         key, step = lines[at], steps[lines[at + 1]]
-        ticks[key], taken[key] = ticks[key] + step.tokens * step.period, true
+        held[key], taken[key] = step.nonce and held[key] .. positions:sub(at, at) or held[key] + step.tokens * step.period, true
       end
       first, is_admitted, admitted = line + 2, true, is_admitted and admitted + 1 or admitted
     end
   end
   for key = 1, #KEYS do
     if taken[key] then
-      local owed, rate, period = ticks[key], rates[key].rate, rates[key].period
-      local value = cmsgpack.pack(DEBT, rate, period, now, (owed - owed % period) / period, owed % period, 0)
-      redis.call('SET', KEYS[key], value, 'PX', ttl_ms(owed / rate))
+      local owed, step = held[key], rates[key]
+      local rate, period = step.rate, step.period
+      if rate then
+        local value = cmsgpack.pack(DEBT, rate, period, now, (owed - owed % period) / period, owed % period, 0)
+        redis.call('SET', KEYS[key], value, 'PX', ttl_ms(owed / rate))
+      else
+        local record = records[key] or { RECORD, now, now + period, step.fingerprint, step.nonce, false, 0, false }
+        record[9] = owed
+        redis.call('SET', KEYS[key], cmsgpack.pack(unpack(record)), 'PX', ttl_ms(record[3] - now))
+      end
     end
   end
   reply[2] = admitted

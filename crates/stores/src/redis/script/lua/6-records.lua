@@ -1,40 +1,60 @@
--- The record of a request id, and totals. Both hold a payload, which means nothing here.
+-- The record of a request id or of a batch's stamps, and totals. An id's payload means nothing here.
 
 SHAPES[RECORD] = function()
-  local function wait(record, step)
-    local exists = now < record.expires
-    local is_open = exists and not (record.is_pending or record.settled)
-    if step.op == 'settle' then return is_open and 0 or math.huge end
-    local is_untold = is_open and record.replays == 0 and record.date == step.date
-    if step.op == 'withdraw' then return is_untold and 0 or math.huge end
-    return exists and step.op and math.huge or 0
+  local function is_own(record, step)
+    return record.nonce == step.nonce and record.fingerprint == step.fingerprint
   end
 
-  local function apply(record, step, op, tokens, delay, is_admitted)
-    local goes_ahead, is_same = is_admitted and delay == 0, record.fingerprint == step.fingerprint
-    if now >= record.expires then
-      if op == 'write' or (op == 'claim' and goes_ahead) then
-        record.fingerprint, record.date, record.expires = step.fingerprint, now, now + step.period
-        record.is_pending, record.replays, record.settled = step.is_pending or false, 0, false
-        record.payload = step.payload or ''
+  local function stamp_at(record, step, line)
+    return now < record.expires and record.nonce == step.nonce and record.payload:find(positions:sub(line, line), 1, true)
+  end
+
+  local function wait(record, step, line)
+    local op, is_new, fits = step.op, now >= record.expires, nil
+    if op == 'stamp' or op == 'unstamp' then
+      fits = not stamp_at(record, step, line) == (op == 'stamp')
+    elseif op == 'settle' then
+      fits = not (is_new or record.is_pending or record.settled)
+    elseif op == 'withdraw' then
+      fits = is_new or not is_own(record, step) or record.replays == 0 and not record.settled
+    else
+      fits = is_new or not op or op == 'adopt' and (record.nonce == step.nonce or record.fingerprint ~= step.fingerprint)
+    end
+    return fits and 0 or math.huge
+  end
+
+  local function apply(record, step, op, tokens, delay, is_admitted, line)
+    local goes_ahead, payload = is_admitted and delay == 0, step.payload or ''
+    local is_retry = record.fingerprint == step.fingerprint and not record.is_pending
+    if op == 'stamp' then payload = positions:sub(line, line) end
+    if now >= record.expires or op == 'stamp' and record.nonce ~= step.nonce then
+      if op == 'write' or goes_ahead and (op == 'claim' or op == 'adopt' or op == 'stamp') then
+        record.fingerprint, record.nonce, record.date, record.expires = step.fingerprint, step.nonce, now, now + step.period
+        record.is_pending, record.replays, record.settled, record.payload = step.is_pending or false, 0, false, payload
       end
-    elseif (op == 'claim' or op == 'recall') and is_same and not record.is_pending then
+    elseif (op == 'claim' or op == 'recall') and is_retry then
       record.replays = min(record.replays + 1, 255)
-    elseif op == 'write' and is_same then
+    elseif op == 'adopt' and is_retry and record.nonce ~= step.nonce then
+      record.replays = max(record.replays, 1)
+    elseif op == 'write' and is_own(record, step) then
       if record.is_pending then record.is_pending, record.expires = false, now + step.period end
-      record.payload = step.payload or ''
+      record.payload = payload
+    elseif op == 'subtract' and step.date == record.date or op == 'withdraw' and goes_ahead and is_own(record, step) then
+      record.expires = 0
     elseif op == 'settle' and goes_ahead then
       record.settled = tokens
-    elseif (op == 'subtract' and step.date == record.date) or (op == 'withdraw' and goes_ahead) then
-      record.expires = 0
+    elseif op == 'stamp' and goes_ahead then
+      record.payload = record.payload .. payload
+    elseif op == 'unstamp' and goes_ahead then
+      local at = stamp_at(record, step, line)
+      if at then record.payload = record.payload:sub(1, at - 1) .. record.payload:sub(at + 1) end
     end
   end
 
   local function save(it)
     if not it.date then return end
-    local value =
-      cmsgpack.pack(RECORD, it.date, it.expires, it.fingerprint, it.is_pending, it.replays, it.settled, it.payload)
-    return value, it.expires - now
+    return cmsgpack.pack(RECORD, it.date, it.expires, it.fingerprint, it.nonce, it.is_pending, it.replays, it.settled, it.payload),
+      it.expires - now
   end
 
   return { follow = function() end, wait = wait, apply = apply, save = save }

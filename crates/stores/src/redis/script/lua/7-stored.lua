@@ -30,8 +30,8 @@ local function load(value)
   elseif kind == WARMTH then
     state = { kind = WARMTH, at = a, booked = b, warmth = c, entries = '' }
   elseif kind == RECORD then
-    state = { kind = RECORD, date = a, expires = b, fingerprint = c }
-    state.is_pending, state.replays, state.settled, state.payload = d, e, f, g
+    state = { kind = RECORD, date = a, expires = b, fingerprint = c, nonce = d }
+    state.is_pending, state.replays, state.settled, state.payload = e, f, g, h
     return state
   else
     error('a key under the prefix holds a value that this version of sluicegate did not write')

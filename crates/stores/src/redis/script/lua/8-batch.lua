@@ -44,7 +44,7 @@ while first < #lines do
     last = last + 2
     local key, step = lines[last], steps[lines[last + 1]]
     local state, room = open(key, step), step.room
-    local wait = not room and 0 or room < 0 and math.huge or step.shape.wait(state, step)
+    local wait = not room and 0 or room < 0 and math.huge or step.shape.wait(state, step, last)
     if step.after and step.after > wait then wait = step.after end
     if step.can_deny then
       if wait > step.patience then is_admitted = false elseif wait > longest then longest = wait end
@@ -66,7 +66,7 @@ while first < #lines do
         states[key] = unused(step, key)
         open(key, step)
       else
-        result = step.shape.apply(state, step, op, step.tokens, wait, is_admitted)
+        result = step.shape.apply(state, step, op, step.tokens, wait, is_admitted, line)
       end
       is_changed[key] = true
     end

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 use sluicegate_core::algorithm::{CLOCK_STEP_MIN, Judgement, Usage};
-use sluicegate_core::record::{RecordOp, Tally};
+use sluicegate_core::record::{Claimant, RecordOp, Tally};
 use sluicegate_core::*;
 
 use super::super::stored;
@@ -21,7 +21,7 @@ struct Dice {
     tokens: u64,
     /// The longest period.
     micros: u64,
-    /// Whether nearly every charge is a take, so that whole batches are plain.
+    /// Whether nearly every charge is a take or a stamp, so that whole batches are plain.
     is_plain: bool,
 }
 
@@ -103,18 +103,26 @@ impl Dice {
         let at = earlier.map_or(now, |(_, verdict)| verdict.at);
         let id = if let Some(&(Op::Hold(id), _)) = earlier { id } else { HoldId([0; 16]) };
         let holds = quota.family() == Family::Holds;
-        let fingerprint = [self.rng.u8(..4) / 3; 16];
+        let nonce = self.rng.u32(..4) / 3;
+        let claimant = Claimant { fingerprint: [self.rng.u8(..4) / 3; 16], nonce };
         let on_record = [
-            RecordOp::Claim(fingerprint),
-            RecordOp::Claim(fingerprint),
-            RecordOp::Reserve(fingerprint),
-            RecordOp::Recall(fingerprint),
-            RecordOp::Write(fingerprint),
+            RecordOp::Stamp(nonce),
+            RecordOp::Stamp(nonce),
+            RecordOp::Unstamp(nonce),
+            RecordOp::Claim(claimant),
+            RecordOp::Claim(claimant),
+            RecordOp::Reserve(claimant),
+            RecordOp::Recall(claimant),
+            RecordOp::Write(claimant),
             RecordOp::Settle,
-            RecordOp::Withdraw(at),
+            RecordOp::Adopt(claimant),
+            RecordOp::Withdraw(claimant),
         ];
+        let record_ops = if self.is_plain { 1 } else { on_record.len() };
         match self.rng.u8(..38) {
-            7.. if matches!(quota, Quota::Record(_)) => Op::Record(on_record[self.rng.usize(..7)]),
+            7.. if matches!(quota, Quota::Record(_)) => {
+                Op::Record(on_record[self.rng.usize(..record_ops)])
+            }
             36.. => Op::Return { at },
             _ if self.is_plain && self.rng.u8(..30) > 0 => Op::Take,
             0..2 => Op::Peek,
@@ -192,6 +200,9 @@ impl Timeline<'_> {
             let mut line = line(&rule.to_string(), charge);
             let past = self.past.entry(line.bucket).or_default();
             line.charge.op = self.dice.op(&charge.quota, past, self.rig.now);
+            if line.charge.op.is_on_stamp() {
+                line.charge.tokens = self.dice.rng.u64(..6) * 51;
+            }
             if self.dice.rng.u8(..8) == 0 && !self.dice.is_plain {
                 line.charge.mode = Mode::Shadow;
             }
@@ -318,7 +329,13 @@ fn the_script_keeps_the_state_of_the_rust() {
     for seed in 0..timelines {
         let mut dice = Dice::new(seed);
         let mut rule = |algorithm| {
-            let algorithm = if dice.is_plain { 0 } else { algorithm };
+            let algorithm = if dice.is_plain && algorithm < 6 {
+                0
+            } else if dice.is_plain {
+                7
+            } else {
+                algorithm
+            };
             (algorithm, dice.quota(algorithm))
         };
         let rules = vec![rule((seed % 9) as u8), rule((seed / 9 % 9) as u8)];
