@@ -44,7 +44,7 @@ pub struct StoreStatus {
     pub remembered_denials: u64,
     /// Requests decided without a store that they needed.
     pub degraded_decisions: u64,
-    /// The buckets whose usage during an outage still waits for the store.
+    /// The entries of the journal, which holds what the store has yet to hear of an outage.
     pub journal: u64,
     /// The admissions during an outage that the journal had no room for.
     pub unrecorded: u64,

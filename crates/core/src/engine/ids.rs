@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::request::{Attribute, List, Matching, Request};
 use super::sequel::Sequel;
 use super::{Decided, Ruling};
-use crate::op::{BucketOp, Place, Role};
+use crate::op::{BucketId, BucketOp, Place, Role};
 use crate::policy::Policy;
 use crate::record::{
     Claimant, Fingerprint, PAYLOAD_BYTES_MAX, Payload, Record, RecordOp, from_payload, to_payload,
@@ -40,6 +40,9 @@ pub(super) struct Admission {
     pub(super) node: u64,
     pub(super) charged: Vec<Charged>,
     answer: Option<Answer>,
+    /// The buckets that were charged without the store.
+    #[serde(skip)]
+    degraded: Vec<BucketId>,
 }
 
 /// What a request was charged to one bucket.
@@ -142,7 +145,8 @@ impl Sequel {
         is_decided: bool,
     ) -> Admission {
         let charged = ops.iter().filter_map(|op| self.charged(policy, op, is_decided)).collect();
-        Admission { version: VERSION, node: self.node, charged, answer: None }
+        let degraded = ops.iter().filter(|op| op.is_degraded()).map(|op| op.id).collect();
+        Admission { version: VERSION, node: self.node, charged, answer: None, degraded }
     }
 
     /// What settling would change of an operation. Holds and attempts are for the ticket to end.
@@ -190,9 +194,10 @@ impl Sequel {
             Some(Answer { rule: rule.map(|rule| rule.to_string()), quota, fit, level, degraded });
         let Op::Record(RecordOp::Claim(claimant)) = record.charge.op else { return };
         let charge = Charge { op: Op::Record(RecordOp::Write(claimant)), ..record.charge };
+        let degraded = std::mem::take(&mut admission.degraded);
         let write = BucketOp { charge, payload: Some(admission.into_payload()), ..record.clone() };
         if let Some(fleet) = &self.fleet {
-            fleet.keep_answer(&write, now);
+            fleet.keep_answer(&write, degraded, now);
         }
         if self.fleet.is_none() || record.is_degraded() {
             self.memory.apply_general(&mut [write], now.wall);
@@ -230,7 +235,7 @@ pub(super) fn answer_again(
     let (Some(record), Op::Record(RecordOp::Claim(asked) | RecordOp::Recall(asked))) =
         (record, op.charge.op)
     else {
-        // The store is too far behind, or has yet to hear how the first request ended.
+        // The store is too far behind, has no room for the id, or has yet to hear how the first request ended.
         let ruling = Ruling::unruled(Fit::RetryIn(Micros::SECOND), Reason::StoreUnavailable);
         return decided(Ruling { degraded: op.is_degraded(), ..ruling }, None, false);
     };

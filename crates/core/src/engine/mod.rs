@@ -191,6 +191,7 @@ impl Engine {
             item: 0,
             is_staged: false,
             refusal: None,
+            is_waived: false,
         };
         let error = request.add_to(&mut list).err();
         let state = RequestState { began: now, id: list.context.id, is_staged: list.is_staged };

@@ -111,6 +111,8 @@ pub struct List<'r, 'a> {
     pub(super) is_staged: bool,
     /// For how long the emergency switch refuses the request.
     pub(super) refusal: Option<Micros>,
+    /// Whether the switch admits the item, so that it counts only towards `usage`.
+    pub(super) is_waived: bool,
 }
 
 impl<'a, I: Iterator<Item = Attribute<'a>> + Clone> Request<'a> for Matching<I> {
@@ -194,7 +196,7 @@ impl<'a> Request<'a> for &[Item<'a>] {
                 Target::Matching(attributes) => {
                     Matching(attributes.iter().copied(), *terms).add_to(list)?
                 }
-                Target::Bucket(name, ref key, quota) if list.is_ruled(terms) => {
+                Target::Bucket(name, ref key, quota) if list.is_ruled(terms) && !list.is_waived => {
                     let id = list.memory.id(name, key.as_bytes(), quota.family());
                     let charge = Charge::new(quota, terms.cost, terms.action.op());
                     list.ops.push(BucketOp {
@@ -215,10 +217,11 @@ impl<'a> Request<'a> for &[Item<'a>] {
 }
 
 impl<'a> List<'_, 'a> {
-    /// Whether the emergency switch leaves the item to the rules.
+    /// Whether the emergency switch leaves the rules anything to do for the item.
     #[inline(always)]
     fn is_ruled(&mut self, terms: &Terms) -> bool {
         let now = self.context.now;
+        self.is_waived = false;
         match self.policy.switch(now) {
             (Emergency::Off, _) => true,
             _ if !terms.obeys_switch => true,
@@ -226,7 +229,10 @@ impl<'a> List<'_, 'a> {
                 self.refusal = Some(until.map_or(DENY_ALL_RETRY, |until| until.since(now)));
                 false
             }
-            (Emergency::AllowAll, _) => !terms.is_admission(),
+            (Emergency::AllowAll, _) => {
+                self.is_waived = terms.is_admission();
+                !self.is_waived || (self.policy.has_meters && terms.action.op().takes())
+            }
             _ => true,
         }
     }
@@ -247,6 +253,9 @@ impl<'a> List<'_, 'a> {
         );
         op.key.set(key);
         op.item = self.item;
+        if self.is_waived {
+            return self.waive(index);
+        }
         if let Quota::LeakyBucket(queue) = &mut op.charge.quota {
             queue.max_wait = queue.max_wait.min(terms.max_wait);
         }
@@ -256,6 +265,18 @@ impl<'a> List<'_, 'a> {
         if let Some(stages) = &rule.stages {
             self.is_staged = true;
             stages.before(self.ops, terms, flow, self.policy.rules(), &mut self.context);
+        }
+    }
+
+    /// Drops the last operation, unless its rule keeps totals.
+    #[cold]
+    fn waive(&mut self, rule: usize) {
+        match self.policy.list[rule].stages.as_ref().filter(|stages| stages.meter.is_some()) {
+            Some(stages) => {
+                self.is_staged = true;
+                stages.only_meter(self.ops, self.policy.rules(), self.context.now);
+            }
+            None => _ = self.ops.pop(),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::op::{BucketOp, BucketOps, hand_back};
 use crate::policy::Policy;
 use crate::record::{Record, RecordOp, from_payload};
 use crate::rules::{OnFailure, Scope};
-use crate::store::BucketCharge;
+use crate::store::{BucketCharge, marker};
 use crate::{Charge, Key, Micros, Now, Op, Operation, RuleName, TOKENS_MAX, Timestamp};
 
 /// Why a request's cost was not set.
@@ -42,7 +42,7 @@ enum Step {
     Read,
     /// Mark the record and correct the fleet's buckets. The time is the store's when it was read.
     Mark(Record, Timestamp),
-    /// Correct this node's own.
+    /// Correct this node's own, once.
     CorrectNode(Record, Timestamp),
 }
 
@@ -64,10 +64,14 @@ impl Settling {
         self.step = match (step, op.payload().and_then(from_payload::<Record>)) {
             (Step::Mark(record, at), _) if op.verdict.fit.fits() => Step::CorrectNode(record, at),
             (_, None) => return Some(Err(SettleError::Unknown)),
-            (_, Some(Record { settled: Some(cost), .. })) => {
-                return Some(if cost == self.cost { Ok(()) } else { Err(SettleError::Conflict) });
+            // It may have been settled through a node that does not hold its buckets of `scope: node`.
+            (_, Some(record)) if record.settled == Some(self.cost) => {
+                Step::CorrectNode(record, op.verdict.at)
             }
-            (Step::Read, Some(record)) if !record.is_pending => Step::Mark(record, op.verdict.at),
+            (_, Some(Record { settled: Some(_), .. })) => return Some(Err(SettleError::Conflict)),
+            (Step::Read, Some(record)) if !(record.is_pending || record.payload.is_empty()) => {
+                Step::Mark(record, op.verdict.at)
+            }
             _ => return Some(Err(SettleError::StoreUnavailable)),
         };
         None
@@ -107,6 +111,12 @@ impl Engine {
                     .filter(is_due)
                     .filter_map(|it| self.correction(it, *cost, record.date, *at)),
             );
+            if matches!(step, Step::CorrectNode(..)) && !ops.is_empty() {
+                let nonce =
+                    [&record.claimant.fingerprint[..], &record.date.0.to_le_bytes()].concat();
+                let once = self.named(marker(&nonce, record.expires.since(*at) + Micros::SECOND));
+                ops.push(BucketOp { scope: Scope::Node, ..once });
+            }
         }
         ops.iter_mut().for_each(|op| (op.on_failure, op.needs_store) = (OnFailure::Deny, true));
         self.run_named(policy, &mut ops, now, done)

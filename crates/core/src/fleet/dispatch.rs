@@ -17,11 +17,11 @@ use smallvec::SmallVec;
 
 use super::doubt::Doubt;
 use super::health::Health;
-use super::outage::{is_clients, is_journalled};
+use super::outage::{is_clients, is_journalled, is_owed};
 use super::stamps::{Slots, Stamped, Stamps};
 use super::upkeep::Upkeep;
 use super::{Check, Fleet, to_store};
-use crate::op::{BucketId, BucketOp, Place};
+use crate::op::{BucketId, BucketOp, Place, Role};
 use crate::shares::{Call, OUT_MAX, Shares};
 use crate::store::{BucketCharge, Failure, Shard, StoreRequest, beside};
 use crate::{Micros, Now, Operation, Quota, Timestamp};
@@ -319,6 +319,8 @@ impl Dispatcher {
         for (position, op) in ops.iter().enumerate().filter(|(_, op)| op.place == Place::Store) {
             self.add_journal_of(draft, op.id, now);
             let mut charge = to_store(op, op.charge);
+            // A record without a payload cannot be settled, until the journal has caught up.
+            charge.payload.take_if(|_| op.role == Role::Id && ops.iter().any(is_owed));
             if let Some(shares) = policy.shares(op.rule).filter(|it| it.covers(&op.charge.quota)) {
                 let reserved = shares.reserved(&op.key, now.steady);
                 let mut size = reserved.size;

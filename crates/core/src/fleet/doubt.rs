@@ -53,12 +53,12 @@ impl Fleet {
         let take_back = |(position, mut op): (usize, BucketOp<'static>)| {
             op.verdict = Verdict::of(Fit::NOW);
             let stamp = stamped.stamps.iter().find(|it| it.0 == position).map(|it| it.1);
-            let is_used = is_admitted && is_owed(&check.ops[position]);
+            let is_used = op.role == Role::Lock || (is_admitted && is_owed(&check.ops[position]));
             // A stamp does not say whether a rule in shadow mode had room.
             let is_vouched = op.charge.mode == Mode::Enforce || op.role == Role::Total;
             let entry = match &withdrawal {
                 Some(record) if op.role == Role::Id => {
-                    self.journal.repeat(&op, record.charge.op, at, due)
+                    self.journal.repeat(&op, record.charge.op, Vec::new(), (at, due))
                 }
                 _ if is_used || stamp.is_none() || !is_vouched || !op.charge.op.takes() => None,
                 record => {

@@ -34,7 +34,7 @@ use crate::memory::Memory;
 use crate::op::{BucketId, BucketOp};
 use crate::policy::Policy;
 use crate::store::{BucketCharge, CALL_TIMEOUT};
-use crate::{Key, Micros, Now, Op, Operation};
+use crate::{Key, Micros, Now, Op};
 
 /// Beyond this many waiting checks, which is seconds of any store's work, further ones are denied.
 const CHECKS_MAX: u64 = 100_000;
@@ -181,11 +181,11 @@ impl Fleet {
         self.seal.get()?(bucket)
     }
 
-    /// Sends the write of an id's record until it is answered. That of an admission without the store
-    /// follows its usage, so that settling finds something to correct.
-    pub(crate) fn keep_answer(&self, write: &BucketOp<'_>, now: Now) {
-        if write.is_degraded() && self.journal.has_room_for_ids() {
-            self.journal.repeat(write, write.charge.op, now.steady, now.steady);
+    /// Sends the write of an id's record until it is answered. It waits for the usage of the buckets that
+    /// were charged without the store, so that settling finds something to correct.
+    pub(crate) fn keep_answer(&self, write: &BucketOp<'_>, degraded: Vec<BucketId>, now: Now) {
+        if !degraded.is_empty() && self.journal.has_room_for_ids() {
+            self.journal.repeat(write, write.charge.op, degraded, (now.steady, now.steady));
         } else {
             self.correct(to_store(write, write.charge));
         }
@@ -272,6 +272,11 @@ impl Fleet {
             journal,
             unrecorded,
         }
+    }
+
+    /// The buckets whose usage waits for the store.
+    pub fn unwritten(&self) -> u64 {
+        self.journal.buckets()
     }
 
     /// Rises whenever what [`save`](Self::save) gives has changed.

@@ -17,7 +17,7 @@ use super::{Fleet, to_store};
 use crate::algorithm::Usage;
 use crate::op::{BucketId, BucketOp, BucketOps, Place, Role};
 use crate::policy::Policy;
-use crate::record::{Record, RecordOp, from_payload};
+use crate::record::RecordOp;
 use crate::rules::OnFailure;
 use crate::store::BucketCharge;
 use crate::{
@@ -83,17 +83,28 @@ impl Fleet {
         now: Now,
     ) {
         let mut is_denied = ops.iter().any(BucketOp::denies);
+        let is_whole = ops.iter().all(|op| op.place != Place::Store || unreachable(op));
         for op in ops.iter_mut().filter(|op| op.place == Place::Store && unreachable(op)) {
             op.place = Place::Outage;
             if is_denied {
                 op.only_peek();
+            }
+            // The caller has been told of a lock, whatever this node's part of its one token is.
+            if op.role == Role::Lock && op.charge.op == Op::Take {
+                op.charge.op = Op::Force;
             }
             let limit = op.charge.quota.limit().unwrap_or(TOKENS_MAX);
             match (op.charge.op, Self::on_failure(policy, op, now)) {
                 (Op::Release { .. }, _) => self.correct(to_store(op, op.charge)),
                 // This node can still tell a retry of what it admits meanwhile.
                 (_, OnFailure::Local | OnFailure::Allow) if op.role == Role::Id => {
-                    _ = self.memory.apply_general(std::slice::from_mut(op), now.wall)
+                    let asked = op.charge.op;
+                    // No retry is told of an admission while the other shards may yet deny it.
+                    if let (Op::Record(RecordOp::Claim(it)), false) = (asked, is_whole) {
+                        op.charge.op = Op::Record(RecordOp::Reserve(it));
+                    }
+                    self.memory.apply_general(std::slice::from_mut(op), now.wall);
+                    op.charge.op = asked;
                 }
                 (_, on_failure)
                     if op.role == Role::Total
@@ -281,9 +292,8 @@ fn adoption(op: &BucketOp<'_>) -> Option<Arc<BucketCharge>> {
     let (Op::Record(RecordOp::Claim(claimant)), Place::Outage) = (op.charge.op, op.place) else {
         return None;
     };
-    let record: Record = from_payload(op.payload()?)?;
     let charge = Charge { op: Op::Record(RecordOp::Adopt(claimant)), ..op.charge };
-    Some(BucketCharge { payload: Some(record.payload.into()), ..to_store(op, charge) }.into())
+    Some(BucketCharge { payload: None, ..to_store(op, charge) }.into())
 }
 
 /// Denies an operation until the store is back, unless it could never fit.

@@ -7,6 +7,7 @@ use super::{GRACE, Memory, SHARDS, Target, shard_of};
 use crate::algorithm::{Judgement, Packed, Usage};
 use crate::inlining::out_of_line;
 use crate::op::{BucketId, BucketOp, Operation, Take, common_wait, join_queue};
+use crate::record::RecordOp;
 use crate::{Charge, Family, Fit, Key, Micros, Op, Quota, RuleName, Timestamp, Verdict};
 
 /// One operation on its way through a request.
@@ -256,6 +257,13 @@ impl Memory {
     ) -> Fit {
         match position.filter(|_| op.charge.quota.counts()) {
             Some(position) => shard.update(position, |usage| usage.assess(&op.charge, now)),
+            // An id that could not be kept would be charged at each retry.
+            None if matches!(op.charge.op, Op::Record(RecordOp::Claim(_)))
+                && self.keys() >= self.slots_for(op) =>
+            {
+                self.note_overflow(now);
+                Fit::TooLarge
+            }
             None => self.first_usage(shard, op).assess(&op.charge, now.max(shard.floor)),
         }
     }
@@ -308,7 +316,7 @@ impl Memory {
         if !changes(&verdict) || usage.is_recovered_by(now) {
             return verdict;
         }
-        if self.claim_slot(shard, op.id, now) {
+        if self.claim_slot(shard, op, now) {
             self.release_slots(shard.insert(op.id, usage, now - GRACE));
         } else if !lowers {
             // Tokens are never handed back to a shared bucket, where they could be another key's.

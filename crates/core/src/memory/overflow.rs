@@ -11,7 +11,8 @@ use super::shard::Shard;
 use super::{GRACE, Memory, SHARDS, Target};
 use crate::algorithm::{Judgement, Usage};
 use crate::op::BucketId;
-use crate::{Micros, Op, Quota, Timestamp, Verdict};
+use crate::store::ONCE;
+use crate::{Family, Micros, Op, Quota, Timestamp, Verdict};
 
 /// A rule's overflow buckets in each shard.
 const OVERFLOW_BUCKETS: u128 = 32;
@@ -35,7 +36,7 @@ pub(super) fn is_overflow(id: BucketId) -> bool {
 fn overflow_id(op: &Target) -> BucketId {
     let family = op.charge.quota.family();
     let spread = ((op.id >> 64) % OVERFLOW_BUCKETS * 4 + family as u128) as u64;
-    let salt = op.bucket.salt(crate::Family::Tokens) as u64;
+    let salt = op.bucket.salt(Family::Tokens) as u64;
     (op.id & !OVERFLOW_MASK) >> 64 << 64
         | u128::from(salt ^ spread.wrapping_mul(0x9E37_79B9_7F4A_7C15))
 }
@@ -119,11 +120,18 @@ impl Memory {
         }
     }
 
+    /// How many keys the store may hold if it is to take this one. What cannot share a bucket has as much
+    /// room again, so that a flood of new keys does not crowd it out.
+    pub(super) fn slots_for(&self, op: &Target) -> usize {
+        let is_exact = op.charge.quota.family() == Family::Records || op.bucket == *ONCE;
+        self.max_keys.saturating_mul(if is_exact { 2 } else { 1 })
+    }
+
     /// Counts one more key, unless the store is full of buckets in use. A key that was reset always
     /// gets a slot.
-    pub(super) fn claim_slot(&self, held: &mut Shard, id: BucketId, now: Timestamp) -> bool {
+    pub(super) fn claim_slot(&self, held: &mut Shard, op: &Target, now: Timestamp) -> bool {
         let stats = &self.stats.0;
-        let most = if held.exempt.contains(&id) { usize::MAX } else { self.max_keys };
+        let most = if held.exempt.contains(&op.id) { usize::MAX } else { self.slots_for(op) };
         let claim = || {
             stats
                 .keys

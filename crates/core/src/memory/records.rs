@@ -1,7 +1,7 @@
 //! Records and totals in memory. They take slots as any bucket does, but never share one.
 
 use super::shard::Shard;
-use super::{GRACE, Memory, SHARDS};
+use super::{GRACE, Memory, SHARDS, Target};
 use crate::algorithm::{Judgement, Usage};
 use crate::op::BucketOp;
 use crate::record::{Totals, from_payload, to_payload};
@@ -35,7 +35,7 @@ impl Memory {
             let mut usage = Usage::default();
             let answer = apply(&mut usage);
             if usage.is_recovered_by(now) {
-            } else if self.claim_slot(shard, op.id, now) {
+            } else if self.claim_slot(shard, &Target::of(&*op), now) {
                 self.release_slots(shard.insert(op.id, usage, now - GRACE));
             } else {
                 self.note_overflow(now);

@@ -38,7 +38,7 @@ pub use self::protections::{LoadError, Protections};
 pub use self::terms::{Action, Terms};
 use crate::op::{BreakerToken, BucketOp, BucketOps, Role};
 use crate::protect::Call;
-use crate::rules::{Count, Flow, Rule, Rules, Unit, Warming};
+use crate::rules::{Count, Flow, OnFailure, Rule, Rules, Unit, Warming};
 use crate::{Charge, Family, HoldId, Key, Micros, Mode, Op, Quota, RuleName, Timestamp, WarmUp};
 
 /// How a call ended.
@@ -208,6 +208,18 @@ impl Stages {
         }
     }
 
+    /// Has the last operation, which is the rule's own, only add to its key's total.
+    pub(crate) fn only_meter(&self, ops: &mut BucketOps<'_>, rules: &Rules, now: Timestamp) {
+        let (Some(meter), Some(own)) = (&self.meter, ops.last_mut()) else { return };
+        if self.unit == Unit::Requests {
+            own.charge.tokens = own.charge.tokens.min(1);
+        }
+        own.on_failure = OnFailure::Allow;
+        let total = meter.on_total(own, rules, now);
+        own.charge.quota = Quota::Unlimited;
+        ops.push(total);
+    }
+
     /// Adds to the last operation, which resets a key, those that lift its lock. Its totals stay.
     pub(crate) fn add_resets(&self, ops: &mut BucketOps<'_>) {
         if let (Some(lockout), Some(own)) = (&self.lockout, ops.last()) {
@@ -222,8 +234,9 @@ impl Stages {
     fn prepare_ticket(&self, own: &mut BucketOp<'_>, terms: &Terms, context: &mut Context) {
         let holds = own.charge.quota.family() == Family::Holds;
         if !terms.ends_tickets {
-            own.passed_over = holds || self.breakers.is_some() || self.counts_errors;
-            if holds || (self.counts_errors && own.takes) {
+            // Under `count: errors` the attempt stays charged, as nothing says that it went well.
+            own.passed_over = holds || self.breakers.is_some();
+            if holds {
                 own.charge.quota = Quota::Unlimited;
             }
         } else if own.takes {

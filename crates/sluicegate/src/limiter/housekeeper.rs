@@ -87,7 +87,7 @@ impl Housekeeper {
             node.denials.report_last(&**node);
             driver.close();
         }
-        match (directory, node.engine.fleet().map_or(0, |fleet| fleet.status().journal)) {
+        match (directory, node.engine.fleet().map_or(0, |fleet| fleet.unwritten())) {
             (Some(directory), _) => directory.lock().save_all(node.clock.now().wall),
             (None, 0) => Ok(()),
             (None, buckets) => {

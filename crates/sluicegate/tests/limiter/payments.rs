@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use sluicegate::internal::Internal;
 use sluicegate::{
     Action, Item, Limiter, Outcome, Reason, Request, RequestError, SettleError, UsageError,
 };
@@ -81,10 +82,24 @@ fn a_decision_settles_its_own_request_and_no_other() {
 }
 
 #[test]
-fn ids_take_no_more_room_than_keys_may() {
-    let bench = Bench::with_max_keys("{name: r, limit: 1000/day}", 10);
-    assert!((0..100).all(|id| bench.pay(1, &id.to_string()).is_allowed()));
-    assert_eq!((bench.limiter.memory_status().keys, bench.left()), (10, 900));
+fn a_flood_of_keys_crowds_out_no_id_or_total_and_an_id_without_room_is_refused() {
+    let list = "{name: ip, match: {ip: '*'}, per: [ip], limit: 1000/day},
+        {name: r, match: {card: '*'}, algorithm: fixed-window, limit: 1000/day, usage: true}";
+    let bench = Bench::with_max_keys(list, 10);
+    assert!((0..100).all(|ip| bench.check(&[("ip", &ip.to_string())]).is_allowed()));
+    let reasons: Vec<_> = (0..11).map(|id| bench.pay(1, &id.to_string()).reason()).collect();
+    assert_eq!(reasons, [[None; 9].as_slice(), &[Some(Reason::StoreUnavailable); 2]].concat());
+    assert!(bench.pay(1, "0").is_replayed());
+    assert_eq!(bench.limiter.usage("r", None, None).wait().unwrap().keys[0].used, 9);
+    assert_eq!(bench.limiter.memory_status().keys, 20);
+}
+
+#[test]
+fn every_attempt_of_a_caller_without_tickets_stays_charged() {
+    let bench = Bench::new("{name: pin, limit: 2/15min, count: errors}");
+    let attempt =
+        |_| bench.limiter.decide(&[Item::new(&[], 1).without_ticket()]).wait().is_allowed();
+    assert_eq!([(); 3].map(attempt), [true, true, false]);
 }
 
 #[test]

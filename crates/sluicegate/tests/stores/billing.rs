@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use sluicegate::{Limiter, Request, UsageError};
+use sluicegate::{Emergency, Limiter, Pending, Request, UsageError};
+use sluicegate_testkit::proxy::Proxy;
 use sluicegate_testkit::wait_until;
 
 use crate::deployment::{Deployment, check, connect};
 
-const PLANS: &str = "{name: plan, per: [merchant], algorithm: fixed-window, limit: 100/1000day,
+pub const PLANS: &str = "{name: plan, per: [merchant], algorithm: fixed-window, limit: 100/1000day,
     usage: {notify_at: [80%, 100%]}, overrides: [{when: {merchant: gold}, limit: unlimited}]},
     {name: total, limit: 1000000/1000day}";
 
@@ -79,4 +80,43 @@ pub fn a_total_includes_what_was_admitted_in_an_outage(deployment: &Deployment) 
     wait_until("the journal is empty", || node.store_status().unwrap().journal == 0);
     let expected = [("gold".into(), (500, None)), ("small".into(), (17, Some(100)))];
     assert_eq!(report(&node), expected.into());
+}
+
+/// Has three checks carried out whose replies are lost, of which the node admits two.
+pub fn bill_checks_whose_replies_are_lost(proxy: &Proxy, node: &Limiter) {
+    let merchants = ["small", "with-id", "too-dear"].map(|merchant| [("merchant", merchant)]);
+    assert!(merchants.iter().all(|merchant| check(node, merchant, 1).is_allowed()));
+    proxy.lose_replies();
+    let asked = [
+        node.ask(Request::new(&merchants[0]).cost(5)),
+        node.ask(Request::new(&merchants[1]).cost(5).id("order")),
+        node.ask(Request::new(&merchants[2]).cost(50).id("refused")),
+    ];
+    let told = asked.map(Pending::wait).map(|it| (it.is_allowed(), it.is_degraded()));
+    assert_eq!(told, [(true, true), (true, true), (false, true)]);
+    proxy.heal();
+    wait_until("the journal is empty", || node.store_status().unwrap().journal == 0);
+    let expected = [("small", 6), ("with-id", 6), ("too-dear", 1)];
+    let totals = expected.map(|(merchant, used)| (merchant.into(), (used, Some(100))));
+    assert_eq!(report(node), totals.into());
+    let left = merchants.map(|merchant| check(node, &merchant, 0).remaining());
+    assert_eq!(left, [Some(94), Some(94), Some(99)]);
+    assert!(!node.ask(Request::new(&merchants[2]).cost(50).id("refused")).wait().is_replayed());
+}
+
+pub fn a_check_whose_reply_is_lost_is_billed_once_or_not_at_all(deployment: &Deployment) {
+    let (proxy, options) = deployment.proxy();
+    let node = connect(Limiter::builder().store(options), PLANS);
+    bill_checks_whose_replies_are_lost(&proxy, &node);
+}
+
+pub fn a_total_includes_what_the_switch_admits(deployment: &Deployment) {
+    let node = deployment.node(PLANS);
+    node.live().set_emergency(Emergency::AllowAll, None, "test").unwrap();
+    wait_until("the switch is on", || node.emergency().0 == Emergency::AllowAll);
+    assert!((0..3).all(|_| check(&node, &[("merchant", "small")], 60).is_allowed()));
+    assert_eq!(report(&node), [("small".into(), (180, Some(100)))].into());
+    node.live().set_emergency(Emergency::Off, None, "test").unwrap();
+    wait_until("the switch is off", || node.emergency().0 == Emergency::Off);
+    assert_eq!(check(&node, &[("merchant", "small")], 0).remaining(), Some(100));
 }

@@ -51,15 +51,17 @@ impl Deployment {
         let memory = || Limiter::new(Rules::default());
         match store {
             Store::Memory => Self::on("memory", Running::Memory(memory())),
-            Store::TokenServer => {
-                let config =
-                    Config::default().listen(FrontEnd::Resp, "127.0.0.1:0".parse().unwrap());
-                let server = Server::start(memory(), config).unwrap();
-                let url = format!("sluicegate://{}", server.address(FrontEnd::Resp).unwrap());
-                Self::on(&url, Running::TokenServer(server))
-            }
+            Store::TokenServer => Self::serving(memory()),
             Store::Redis(form) => Self::on_redis(&shared_redis(form)),
         }
+    }
+
+    /// A token server on this limiter's store.
+    pub fn serving(limiter: Limiter) -> Self {
+        let config = Config::default().listen(FrontEnd::Resp, "127.0.0.1:0".parse().unwrap());
+        let server = Server::start(limiter, config).unwrap();
+        let url = format!("sluicegate://{}", server.address(FrontEnd::Resp).unwrap());
+        Self::on(&url, Running::TokenServer(server))
     }
 
     pub fn on_redis(redis: &Arc<Redis>) -> Self {

@@ -153,3 +153,33 @@ pub fn a_first_denial_locks_a_key_on_every_node(deployment: &Deployment) {
     second.live().reset(&KeyRef::new("ban", CARD.iter().copied()), "support").unwrap();
     wait_until("the lock is lifted", || check(&first, CARD, 2).is_allowed());
 }
+
+pub fn retries_in_an_outage_are_charged_once_whichever_nodes_get_them(deployment: &Deployment) {
+    let (proxy, options) = deployment.proxy();
+    let nodes = [(); 2].map(|()| connect(Limiter::builder().store(options.clone()), AMOUNTS));
+    assert!(!pay(&nodes[0], CARD, 100, "before").is_degraded());
+    proxy.cut();
+    for node in &nodes {
+        assert!(pay(node, CARD, 100, "before").is_allowed());
+        assert!(pay(node, CARD, 10, "during").is_allowed());
+    }
+    // Another request under a known id is no retry, and nothing that is admitted goes uncharged.
+    assert!(
+        pay(&nodes[0], CARD, 1, "taken").is_allowed()
+            && pay(&nodes[1], CARD, 2, "taken").is_allowed()
+    );
+    proxy.heal();
+    wait_until("the journals are empty", || {
+        nodes.iter().all(|it| it.store_status().unwrap().journal == 0)
+    });
+    assert_eq!(left(&deployment.node(AMOUNTS), CARD), 50_000 - 113);
+}
+
+pub fn a_rule_of_one_node_is_settled_once_through_that_node(deployment: &Deployment) {
+    let [own, other] = deployment.nodes("{name: fuse, scope: node, limit: 100/1000day}");
+    assert!(pay(&own, CARD, 30, "kept").is_allowed() && pay(&own, CARD, 60, "order").is_allowed());
+    for node in [&other, &own, &own] {
+        node.settle(b"order", 40).wait().unwrap();
+    }
+    assert_eq!([&own, &other].map(|node| left(node, CARD)), [30, 100]);
+}

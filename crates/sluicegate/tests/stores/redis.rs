@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 use sluicegate::internal::Internal;
 use sluicegate::store::StoreOptions;
 use sluicegate::{Action, Emergency, Item, Limiter, Outcome, Reason};
+use sluicegate_testkit::proxy::Proxy;
 use sluicegate_testkit::redis::{Form, MASTER, Redis, Server};
 use sluicegate_testkit::wait_until;
 
+use crate::billing::{PLANS, bill_checks_whose_replies_are_lost};
 use crate::deployment::{Deployment, NOBODY, check, connect, passed};
 use crate::outages::SLACK;
 
@@ -40,7 +42,11 @@ fn every_key_has_the_prefix_and_a_life_and_a_bucket_goes_once_it_is_idle() {
     assert!(keys.lines().count() > 6 && keys.lines().all(|key| key.starts_with(&prefix)), "{keys}");
     drop(node);
     let is_fleets = |key: &str| key.ends_with("}marker") || key.contains("{board}");
-    wait_until("no bucket is left", || server.call(&["KEYS", "*"]).lines().all(is_fleets));
+    // One node, with one check in flight, has one record of stamps.
+    let is_left = |key: &&str| !is_fleets(key);
+    wait_until("no bucket is left", || {
+        server.call(&["KEYS", "*"]).lines().filter(is_left).count() == 1
+    });
     let counts = server.info("db0");
     let counts: Vec<_> = counts.split(['=', ',']).collect();
     assert!(matches!(counts[..], ["keys", all, "expires", expiring, ..] if all == expiring));
@@ -124,6 +130,26 @@ fn a_sharded_service_behind_one_address_decides_every_check() {
             callers.map(|caller| caller.join().unwrap())
         });
         assert_eq!(admitted.iter().sum::<usize>(), 120);
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_lost_reply_is_billed_once_across_shards_and_behind_a_token_server() {
+    for (form, has_server) in
+        [(Form::ShardedService, false), (Form::Standalone, true), (Form::ShardedService, true)]
+    {
+        let (redis, deployment) = start(form);
+        let proxy = Proxy::to(redis.url().rsplit(':').next().unwrap().parse().unwrap());
+        let mut options = deployment.options();
+        options.url = format!("redis://{}", proxy.address());
+        let served = has_server
+            .then(|| Deployment::serving(connect(Limiter::builder().store(options.clone()), "")));
+        let options = served.as_ref().map_or(options, Deployment::options);
+        bill_checks_whose_replies_are_lost(
+            &proxy,
+            &connect(Limiter::builder().store(options), PLANS),
+        );
     }
 }
 

@@ -15,9 +15,9 @@ use sluicegate_core::{Micros, Now, Policy, Reason, Timestamp};
 use super::node::Node;
 
 pub(super) const RULES: &str = ",
+    {name: strict, match: {payer: ['*0', '*1', '*2', '*3', '*4']}, per: [payer], limit: 1000/s, on_failure: deny},
     {name: paid, match: {payer: '*'}, per: [payer], algorithm: fixed-window, limit: 1000/1000day,
      usage: true, on_failure: allow},
-    {name: strict, match: {payer: ['*0', '*1', '*2', '*3', '*4']}, per: [payer], limit: 1000/s, on_failure: deny},
     {name: ban, match: {caller: '*'}, per: [caller], limit: 1/s, lock_for: 1000day}";
 const PAYMENTS: usize = 150;
 const CALLERS: usize = 10;

@@ -53,10 +53,11 @@ pub(super) enum Work {
         tokens: u64,
         date: Option<Timestamp>,
     },
-    /// Does this to the record of an id that was claimed `at` this time.
+    /// Does this to the record of an id that was claimed `at` this time, `after` these buckets' usage.
     Repeat {
         at: Timestamp,
         op: Op,
+        after: Vec<BucketId>,
     },
 }
 

@@ -161,15 +161,15 @@ impl Journal {
         self.change(|entries| entries.add(Entry::new(op, work, terms, due)))
     }
 
-    /// The same for an entry that does `op` to an id's `record`.
+    /// The same for an entry that does `op` to an id's `record`, `after` these buckets' earlier usage.
     pub(super) fn repeat(
         &self,
         record: &BucketOp<'_>,
         op: Op,
-        at: Timestamp,
-        due: Timestamp,
+        after: Vec<BucketId>,
+        (at, due): (Timestamp, Timestamp),
     ) -> Option<u64> {
-        let entry = Entry::new(record, Work::Repeat { at, op }, Terms::default(), due);
+        let entry = Entry::new(record, Work::Repeat { at, op, after }, Terms::default(), due);
         self.change(|entries| entries.add(entry))
     }
 
@@ -234,6 +234,13 @@ impl Journal {
         now: Timestamp,
     ) -> Option<StoreRequest> {
         let mut entries = self.entries.lock();
+        if let Work::Repeat { after, .. } = &entries.all.get(&serial)?.work
+            && after
+                .iter()
+                .any(|&id| entries.usage_of(id).next().is_some_and(|first| first < serial))
+        {
+            return None;
+        }
         let is_due = |entry: &&mut Entry| entry.due <= now && entry.resend_at <= Some(now);
         let entry = entries.all.get_mut(&serial).filter(is_due)?;
         if entry.is_stale(now) {
@@ -280,6 +287,10 @@ impl Journal {
     pub(super) fn counts(&self) -> (u64, u64) {
         let entries = self.entries.lock();
         (entries.all.len() as u64, entries.unrecorded)
+    }
+
+    pub(super) fn buckets(&self) -> u64 {
+        self.entries.lock().usage.iter().map(|&(id, _)| id).collect::<BTreeSet<_>>().len() as u64
     }
 
     pub(super) fn version(&self) -> u64 {

@@ -32,7 +32,8 @@ local function take_plainly()
     if step.is_last then
       for at = first, is_admitted and line or 0, 2 do
         key, step = lines[at], steps[lines[at + 1]]
-        held[key], taken[key] = step.nonce and held[key] .. positions:sub(at, at) or held[key] + step.tokens * step.period, true
+        held[key] = step.nonce and held[key] .. positions:sub(at, at) or held[key] + step.tokens * step.period
+        taken[key] = true
       end
       first, is_admitted, admitted = line + 2, true, is_admitted and admitted + 1 or admitted
     end

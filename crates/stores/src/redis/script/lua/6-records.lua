@@ -6,21 +6,19 @@ SHAPES[RECORD] = function()
   end
 
   local function stamp_at(record, step, line)
-    return now < record.expires and record.nonce == step.nonce and record.payload:find(positions:sub(line, line), 1, true)
+    return record.nonce == step.nonce and record.payload:find(positions:sub(line, line), 1, true)
+  end
+
+  local function fits(record, step, op, line)
+    if now >= record.expires then return op ~= 'settle' and op ~= 'unstamp' end
+    if op == 'stamp' or op == 'unstamp' then return not stamp_at(record, step, line) == (op == 'stamp') end
+    if op == 'settle' then return not (record.is_pending or record.settled) end
+    if op == 'withdraw' then return not is_own(record, step) or record.replays == 0 and not record.settled end
+    return not op or op == 'adopt' and (record.nonce == step.nonce or record.fingerprint ~= step.fingerprint)
   end
 
   local function wait(record, step, line)
-    local op, is_new, fits = step.op, now >= record.expires, nil
-    if op == 'stamp' or op == 'unstamp' then
-      fits = not stamp_at(record, step, line) == (op == 'stamp')
-    elseif op == 'settle' then
-      fits = not (is_new or record.is_pending or record.settled)
-    elseif op == 'withdraw' then
-      fits = is_new or not is_own(record, step) or record.replays == 0 and not record.settled
-    else
-      fits = is_new or not op or op == 'adopt' and (record.nonce == step.nonce or record.fingerprint ~= step.fingerprint)
-    end
-    return fits and 0 or math.huge
+    return fits(record, step, step.op, line) and 0 or math.huge
   end
 
   local function apply(record, step, op, tokens, delay, is_admitted, line)
@@ -29,8 +27,9 @@ SHAPES[RECORD] = function()
     if op == 'stamp' then payload = positions:sub(line, line) end
     if now >= record.expires or op == 'stamp' and record.nonce ~= step.nonce then
       if op == 'write' or goes_ahead and (op == 'claim' or op == 'adopt' or op == 'stamp') then
-        record.fingerprint, record.nonce, record.date, record.expires = step.fingerprint, step.nonce, now, now + step.period
-        record.is_pending, record.replays, record.settled, record.payload = step.is_pending or false, 0, false, payload
+        record.fingerprint, record.nonce, record.payload = step.fingerprint, step.nonce, payload
+        record.date, record.expires = now, now + step.period
+        record.is_pending, record.replays, record.settled = step.is_pending or false, 0, false
       end
     elseif (op == 'claim' or op == 'recall') and is_retry then
       record.replays = min(record.replays + 1, 255)
@@ -39,7 +38,8 @@ SHAPES[RECORD] = function()
     elseif op == 'write' and is_own(record, step) then
       if record.is_pending then record.is_pending, record.expires = false, now + step.period end
       record.payload = payload
-    elseif op == 'subtract' and step.date == record.date or op == 'withdraw' and goes_ahead and is_own(record, step) then
+    elseif op == 'subtract' and step.date == record.date
+      or op == 'withdraw' and goes_ahead and is_own(record, step) then
       record.expires = 0
     elseif op == 'settle' and goes_ahead then
       record.settled = tokens
@@ -53,8 +53,8 @@ SHAPES[RECORD] = function()
 
   local function save(it)
     if not it.date then return end
-    return cmsgpack.pack(RECORD, it.date, it.expires, it.fingerprint, it.nonce, it.is_pending, it.replays, it.settled, it.payload),
-      it.expires - now
+    local head = cmsgpack.pack(RECORD, it.date, it.expires, it.fingerprint, it.nonce)
+    return head .. cmsgpack.pack(it.is_pending, it.replays, it.settled, it.payload), it.expires - now
   end
 
   return { follow = function() end, wait = wait, apply = apply, save = save }
