@@ -572,7 +572,7 @@ components:
       required: [ticket]
       properties:
         ticket: { type: string }
-        outcome: { enum: [ok, error, abandoned], default: ok }
+        outcome: { enum: [ok, error, abandoned, unstated], default: ok }
         latency_ms: { type: number, minimum: 0 }
     Load:
       type: object

@@ -55,5 +55,9 @@ func serveWatched(next http.Handler, w http.ResponseWriter, r *http.Request) (Ou
 	if isError || status == 0 && r.Context().Err() != nil {
 		return Failed, latency
 	}
+	// A wrong password gets a 401 or a redirect. A handler that writes nothing answers 200.
+	if status != 0 && status/100 != 2 {
+		return Unstated, latency
+	}
 	return OK, latency
 }

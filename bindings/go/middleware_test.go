@@ -80,6 +80,14 @@ func TestResponsesEndTickets(t *testing.T) {
 	h.Equal(t, strings.Contains(body, "breaker-open"), true)
 }
 
+func TestOnlyA2xxHandsAnAttemptBack(t *testing.T) {
+	get := serve(t, h.Dial(t, h.Node(t, "rules: [{name: pin, limit: 2/day, count: errors}]").Address))
+	for _, code := range []int{200, 200, 200, 401, 403} {
+		h.Equal(t, status(get("/"+strconv.Itoa(code))), code)
+	}
+	h.Equal(t, status(get("/")), 429)
+}
+
 func TestOneLimitIsSharedWithARustNodeThroughOutages(t *testing.T) {
 	const rules, limit = "rules: [{name: total, algorithm: sliding-window, limit: 60/day}]", 60
 	redis := h.Redis(t)

@@ -18,6 +18,9 @@ const (
 	Failed Outcome = "ERROR"
 	// Abandoned is a call that its caller gave up, which says nothing about the backend.
 	Abandoned Outcome = "ABANDON"
+	// Unstated is a call that did not fail, but is not known to have gone well. It is a success to a
+	// breaker, and stays charged under `count: errors`.
+	Unstated Outcome = "UNSTATED"
 )
 
 // A Ticket is a call in flight. One that is never ended keeps its slots for the rule's hold.

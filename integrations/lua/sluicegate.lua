@@ -275,7 +275,7 @@ local function end_tickets(_, tickets, outcome, finish)
   end
 end
 
---- Ends the current request's tickets. A status of 500 or above counts as an error.
+--- Ends the current request's tickets. Only a 2xx is a success, and a status of 500 or above is an error.
 function sluicegate.log()
   local tickets = state_field("tickets")
   if not tickets or tickets.are_ending then
@@ -284,7 +284,7 @@ function sluicegate.log()
   tickets.are_ending = true
   -- A client that gave up has had no last byte.
   mark_ending(tickets)
-  local outcome = ngx.status >= 500 and "ERROR" or "OK"
+  local outcome = ngx.status >= 500 and "ERROR" or (ngx.status >= 200 and ngx.status < 300) and "OK" or "UNSTATED"
   -- The log phase has no sockets.
   local started, cause = ngx.timer.at(0, end_tickets, tickets, outcome, ngx.now())
   if not started then

@@ -3,7 +3,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { setTimeout } from "node:timers/promises";
 
 import type { Limiter } from "./limiter.js";
-import { addon, type Reply } from "./native.js";
+import type { Reply } from "./native.js";
 import type { Attributes, Ticket } from "./types.js";
 
 export interface MiddlewareOptions<Request> {
@@ -55,7 +55,7 @@ function endWith(response: ServerResponse, ticket: Ticket): void {
   let isClosed = false;
   const endIfOver = () => {
     if (!isClosed || latencyMs === undefined) return;
-    ticket.done(addon.Ticket.isErrorStatus(response.statusCode) ? "error" : "ok", latencyMs);
+    ticket.doneWithStatus(response.statusCode, latencyMs);
   };
   // Node has no event for the head, and writes none to a client that has left.
   for (const name of ["writeHead", "end"] as const) {

@@ -83,7 +83,8 @@ export class Limiter {
 
   /**
    * Runs `work` if the request is allowed, after its wait in a leaky bucket, and ends its ticket as
-   * an error if `work` throws. A denial is a `DeniedError`.
+   * an error if `work` throws. Under `count: errors`, `work` says of a success `ticket.done("ok")`.
+   * A denial is a `DeniedError`.
    */
   async run<T>(attributes: Attributes, work: (decision: Decision) => T, options?: CheckOptions): Promise<Awaited<T>> {
     const decision = await this.check(attributes, options);
@@ -92,7 +93,7 @@ export class Limiter {
     const started = performance.now();
     try {
       const result = await work(decision);
-      decision.ticket?.done("ok", performance.now() - started);
+      decision.ticket?.done(undefined, performance.now() - started);
       return result;
     } catch (error) {
       const latencyMs = performance.now() - started;

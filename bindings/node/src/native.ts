@@ -38,7 +38,6 @@ interface Addon {
     decision: Buffer,
   ) => Engine;
   ManualClock: new (nowMs?: number) => ManualClock;
-  Ticket: { isErrorStatus(status: number): boolean };
   setLogger: (logger: Logger) => void;
 }
 

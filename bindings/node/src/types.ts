@@ -39,8 +39,13 @@ export interface Decision {
 
 /** A call in flight. It ends once, without blocking. */
 export interface Ticket {
-  /** Ends the call. The latency is by default the time since the check. */
+  /**
+   * Ends the call. Without an outcome it is a success to a breaker, and stays charged under
+   * `count: errors`. The latency is by default the time since the check.
+   */
   done(outcome?: "ok" | "error", latencyMs?: number): void;
+  /** Ends a call that answered with this HTTP status. */
+  doneWithStatus(status: number, latencyMs: number): void;
   /** Ends a call that was given up after the backend had had it for this long. */
   abandon(afterMs?: number): void;
 }

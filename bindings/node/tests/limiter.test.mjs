@@ -153,3 +153,19 @@ test("run waits its turn, holds its slot and reports how it ended", async (t) =>
     (it) => it instanceof DeniedError && it.decision.reason === "breaker-open",
   );
 });
+
+test("only a stated success hands an attempt back", async (t) => {
+  const limiter = open(t, { rulesText: "rules: [{name: pin, limit: 9/day, count: errors}]" });
+  const left = [];
+  for (const work of [
+    ({ ticket }) => ticket.done("ok"),
+    ({ ticket }) => ticket.doneWithStatus(204, 1),
+    () => false,
+    ({ ticket }) => ticket.done(),
+    ({ ticket }) => ticket.doneWithStatus(401, 1),
+  ]) {
+    await limiter.run({}, work);
+    left.push((await limiter.check({}, { cost: 0 })).remaining);
+  }
+  assert.deepEqual(left, [9, 9, 8, 7, 6]);
+});

@@ -156,3 +156,21 @@ def test_a_cancelled_check_frees_its_slot(redis):
     with redis.frozen(), pytest.raises(asyncio.TimeoutError):
         asyncio.run(asyncio.wait_for(limiter.check_async({}), 0.05))
     eventually(lambda: limiter.check({}).allowed)
+
+
+def test_only_a_stated_success_hands_an_attempt_back():
+    limiter = Limiter(rules_text="rules: [{name: pin, limit: 9/day, count: errors}]")
+    left = []
+    for work in [
+        lambda ticket: ticket.done("ok"),
+        lambda ticket: ticket.done_with_status(204, 0),
+        lambda ticket: None,
+        lambda ticket: ticket.done(),
+        lambda ticket: ticket.done_with_status(401, 0),
+    ]:
+        with limiter.admit({}) as decision:
+            work(decision.ticket)
+        left.append(limiter.check({}, cost=0).remaining)
+    with limiter.check({}).ticket:
+        pass
+    assert [*left, limiter.check({}, cost=0).remaining] == [9, 9, 8, 7, 6, 5]

@@ -1,7 +1,7 @@
 //! What HTTP middleware needs to behave as the tower layer does.
 
 use sluicegate::http::{Attributes, Head, TrustedProxies, each_header};
-use sluicegate::{Attribute, Outcome, Rules};
+use sluicegate::{Attribute, Rules};
 use sluicegate_core::rules::canonical_address;
 
 use crate::{Answer, Error, ErrorKind};
@@ -83,9 +83,4 @@ impl HttpReply {
         headers.push(("content-type".to_owned(), "application/json".to_owned()));
         Self { status, headers, body }
     }
-}
-
-/// How a call that answered with this status ends its ticket. Any client can bring about a 501.
-pub fn http_outcome(status: u16) -> Outcome {
-    if status >= 500 && status != 501 { Outcome::Error } else { Outcome::Ok }
 }

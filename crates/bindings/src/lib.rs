@@ -33,11 +33,12 @@ mod options;
 mod status;
 mod ticket;
 
+pub use sluicegate::http::outcome as http_outcome;
 pub use sluicegate::{Attribute, Decision, ManualClock, Outcome, Pending, Timestamp};
 
 pub use self::completion::{complete, wait};
 pub use self::error::{Error, ErrorKind, catch};
-pub use self::http::{HttpHead, HttpReply, http_outcome};
+pub use self::http::{HttpHead, HttpReply};
 pub use self::limiter::{Answer, Checking, Limiter, Request};
 pub use self::logs::{Level, forward_logs};
 pub use self::options::Options;

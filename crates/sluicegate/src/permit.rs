@@ -8,7 +8,7 @@ use sluicegate_core::stage::Outcome;
 use crate::decision::Decision;
 
 /// An admitted request. Keep it for as long as the work lasts: it holds the request's concurrency
-/// slots, and dropping it tells breakers and adaptive limits that the work went well.
+/// slots, and dropping it ends the work as [`Outcome::Unstated`].
 #[derive(Debug)]
 #[must_use = "the work is over when its permit is dropped"]
 pub struct Permit(Decision);

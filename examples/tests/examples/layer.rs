@@ -152,6 +152,27 @@ async fn server_errors_panics_and_broken_bodies_fail_the_call_and_free_its_slot(
 }
 
 #[tokio::test]
+async fn only_a_response_that_says_it_went_well_hands_an_attempt_back() {
+    for (status, kind, grpc_status, left) in [
+        (204, "text/plain", None, 9),
+        (302, "text/plain", None, 8),
+        (401, "text/plain", None, 8),
+        (200, "application/grpc", Some("0"), 9),
+        (200, "application/grpc", Some("16"), 8),
+        (200, "application/grpc", None, 8),
+    ] {
+        let limiter = limiter("rules: [{name: pin, limit: 9/day, count: errors}]");
+        let answer = service_fn(async |_: Request| {
+            let head = Response::builder().status(status).header("content-type", kind);
+            let head = grpc_status.into_iter().fold(head, |it, code| it.header("grpc-status", code));
+            head.body(Body::empty())
+        });
+        drop(axum_layer(limiter.clone()).layer(answer).oneshot(Request::default()).await.unwrap());
+        assert_eq!(remaining(&limiter), Some(left), "{status} {grpc_status:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_slot_is_held_until_the_body_ends_or_the_client_hangs_up() {
     let (server, limiter) = served(GUARDED).await;
     let streaming = start(server, "GET /endless", &[]).await.unwrap();

@@ -21,9 +21,7 @@ impl Ticket {
     #[napi]
     pub fn done(&mut self, outcome: Option<String>, latency_ms: Option<f64>) -> Result<()> {
         let outcome = outcome.map(|word| serde_json::from_value(word.into())).transpose();
-        let outcome = outcome.map_err(invalid)?.unwrap_or(Outcome::Ok);
-        let latency = latency_ms.map(duration).transpose()?;
-        self.open.take().map_or(Ok(()), |ticket| ticket.done(outcome, latency)).map_err(thrown)
+        self.end(outcome.map_err(invalid)?.unwrap_or(Outcome::Unstated), latency_ms)
     }
 
     #[napi]
@@ -33,7 +31,12 @@ impl Ticket {
     }
 
     #[napi]
-    pub fn is_error_status(status: u16) -> bool {
-        http_outcome(status) == Outcome::Error
+    pub fn done_with_status(&mut self, status: u16, latency_ms: f64) -> Result<()> {
+        self.end(http_outcome(status), Some(latency_ms))
+    }
+
+    fn end(&mut self, outcome: Outcome, latency_ms: Option<f64>) -> Result<()> {
+        let latency = latency_ms.map(duration).transpose()?;
+        self.open.take().map_or(Ok(()), |ticket| ticket.done(outcome, latency)).map_err(thrown)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use sluicegate_bindings::{self as shared, Answer, Error, HttpReply, Outcome, http_outcome};
+use sluicegate_bindings::{self as shared, Answer, Error, HttpReply, http_outcome};
 
 use crate::convert::{duration, exception, invalid};
 
@@ -107,14 +107,6 @@ impl Reply {
     }
 }
 
-#[pymethods]
-impl Reply {
-    #[staticmethod]
-    fn is_error(status: u16) -> bool {
-        http_outcome(status) == Outcome::Error
-    }
-}
-
 /// Its lock is only taken under the GIL, so no `fork` finds it held.
 #[pyclass(frozen, module = "sluicegate")]
 pub(crate) struct Ticket(Mutex<Option<shared::Ticket>>);
@@ -128,11 +120,16 @@ impl Ticket {
 
 #[pymethods]
 impl Ticket {
-    #[pyo3(signature = (outcome = "ok", latency = None))]
+    #[pyo3(signature = (outcome = "unstated", latency = None))]
     fn done(&self, outcome: &str, latency: Option<f64>) -> PyResult<()> {
         let outcome = serde_json::from_value(outcome.into()).map_err(invalid)?;
         let latency = latency.map(duration).transpose()?;
         self.end(|ticket| ticket.done(outcome, latency))
+    }
+
+    fn done_with_status(&self, status: u16, latency: f64) -> PyResult<()> {
+        let latency = duration(latency)?;
+        self.end(|ticket| ticket.done(http_outcome(status), Some(latency)))
     }
 
     #[pyo3(signature = (after = 0.0))]
@@ -153,7 +150,7 @@ impl Ticket {
         _traceback: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
         match raised {
-            None => self.done("ok", None),
+            None => self.done("unstated", None),
             Some(raised) if raised.is_instance_of::<PyException>() => self.done("error", None),
             Some(_) => self.abandon(0.0),
         }

@@ -6,9 +6,8 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
 
-from ._native import Decision, Reply
+from ._native import Decision
 
 
 class Call:
@@ -20,13 +19,13 @@ class Call:
         self._decision = decision
         self._started: float | None = None
         self._latency: float | None = None
-        self._outcome: Literal["ok", "error"] | None = None
+        self._status: int | None = None
         self.has_client_left = False
 
     def answered(self, status: int) -> None:
         """Notes the head of an HTTP response."""
         self._latency = self._elapsed()
-        self._outcome = "error" if Reply.is_error(status) else "ok"
+        self._status = status
 
     def end(self, raised: BaseException | None = None) -> None:
         """Ends the ticket. What a cancellation or a client's leaving raises is no backend's fault."""
@@ -36,8 +35,10 @@ class Call:
         latency = self._elapsed() if self._latency is None else self._latency
         if isinstance(raised, Exception) and self._started is not None and not self.has_client_left:
             ticket.done("error", latency)
-        elif self._outcome is not None or (raised is None and not self.has_client_left):
-            ticket.done(self._outcome or "ok", latency)
+        elif self._status is not None:
+            ticket.done_with_status(self._status, latency)
+        elif raised is None and not self.has_client_left:
+            ticket.done("unstated", latency)
         else:
             ticket.abandon(latency)
 

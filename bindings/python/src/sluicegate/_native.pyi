@@ -60,8 +60,15 @@ class Ticket:
     As a context manager it ends as an error on an `Exception`, and is abandoned on cancellation.
     """
 
-    def done(self, outcome: Literal["ok", "error"] = "ok", latency: float | None = None) -> None:
-        """Ends the call. The latency is in seconds, and by default the time since the check."""
+    def done(
+        self, outcome: Literal["ok", "error", "unstated"] = "unstated", latency: float | None = None
+    ) -> None:
+        """Ends the call. The latency is in seconds, and by default the time since the check.
+
+        An unstated outcome is a success to a breaker, and stays charged under `count: errors`.
+        """
+    def done_with_status(self, status: int, latency: float) -> None:
+        """Ends a call that answered with this HTTP status."""
     def abandon(self, after: float = 0.0) -> None:
         """Ends a call that was given up after the backend had had it for this many seconds."""
     def __enter__(self) -> Self: ...
@@ -90,8 +97,6 @@ class Reply:
     def body(self) -> str: ...
     @property
     def decision(self) -> Decision | None: ...
-    @staticmethod
-    def is_error(status: int) -> bool: ...
 
 @final
 class Pending(Generic[_T]):

@@ -196,7 +196,7 @@ impl Engine {
                 Outcome::Error => {
                     (Op::Backdate { age: Micros::ZERO }, Some(Op::Backdate { age: Micros::ZERO }))
                 }
-                Outcome::Abandoned => continue,
+                Outcome::Abandoned | Outcome::Unstated => continue,
             };
             let mut own = attempt.secondary(attempt.bucket, Charge { op, ..attempt.charge });
             (own.rule, own.is_secondary, own.needs_store) = (Some(index as u32), false, true);

@@ -53,6 +53,9 @@ pub enum Outcome {
     Error,
     /// The caller gave up, which says nothing about the backend unless the call was slow already.
     Abandoned,
+    /// The call is over, and nobody has said how it went. Breakers and adaptive limits take that for a
+    /// success, but under `count: errors` its attempt stays charged.
+    Unstated,
 }
 
 /// What the stages of a request's rules share.

@@ -100,12 +100,13 @@ fn encode(decision: &Decision, ticket: Option<&str>, out: &mut Encoder) {
     out.bulk_or_null(ticket);
 }
 
-/// `SG.DONE ticket [OK|ERROR|ABANDON] [latency_ms]`
+/// `SG.DONE ticket [OK|ERROR|ABANDON|UNSTATED] [latency_ms]`
 pub(super) fn done(context: &Context, ticket: &[u8], rest: &[&[u8]], out: &mut Replies) {
     let (outcome, rest) = match rest {
         [word, rest @ ..] if is(word, "ok") => (Outcome::Ok, rest),
         [word, rest @ ..] if is(word, "error") => (Outcome::Error, rest),
         [word, rest @ ..] if is(word, "abandon") => (Outcome::Abandoned, rest),
+        [word, rest @ ..] if is(word, "unstated") => (Outcome::Unstated, rest),
         rest => (Outcome::Ok, rest),
     };
     let latency = match rest {
@@ -113,7 +114,7 @@ pub(super) fn done(context: &Context, ticket: &[u8], rest: &[&[u8]], out: &mut R
         [word] if let Some(latency) = milliseconds(word) => Some(latency),
         _ => {
             return out.error(
-                "ERR syntax error: SG.DONE ticket [OK|ERROR|ABANDON] [latency_ms, 0 or more]",
+                "ERR syntax error: SG.DONE ticket [OK|ERROR|ABANDON|UNSTATED] [latency_ms, 0 or more]",
             );
         }
     };

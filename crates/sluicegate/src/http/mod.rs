@@ -27,10 +27,24 @@ pub use attributes::{Ambiguous, Attributes, Head, Value};
 pub use proxies::{NotARange, TrustedProxies, parse_range};
 pub use response::{each_header, insert_headers};
 
+use crate::Outcome;
+
 /// A request's `traceparent` header, for [`Request::trace_id`](crate::Request::trace_id); empty if it has none.
 #[inline]
 pub fn traceparent(headers: &(impl Headers + ?Sized)) -> &[u8] {
     headers.values("traceparent").next().unwrap_or_default()
+}
+
+/// How a call that answered with this status ends its ticket.
+///
+/// Only a 2xx says that it went well: a wrong password gets a 401 or a redirect. Any client can bring
+/// about a 501, so that is no fault of the backend's.
+pub fn outcome(status: u16) -> Outcome {
+    match status {
+        200..300 => Outcome::Ok,
+        ..500 | 501 => Outcome::Unstated,
+        _ => Outcome::Error,
+    }
 }
 
 /// A request's headers, however its server keeps them.

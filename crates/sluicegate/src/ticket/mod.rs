@@ -34,8 +34,7 @@ pub enum TicketError {
 /// A call in flight. Ending it frees its concurrency slots and tells breakers and adaptive limits how
 /// the call went.
 ///
-/// Dropping it ends it too: as an error during a panic, and otherwise as a success that took as long
-/// as the ticket lived.
+/// Dropping it ends it too: as an error during a panic, and otherwise as [`Outcome::Unstated`].
 ///
 /// ```
 /// use sluicegate::{Limiter, Outcome, Rules};
@@ -85,7 +84,7 @@ impl Ticket {
         }
     }
 
-    /// Without an `outcome`, the call has gone well unless this thread is panicking.
+    /// Without an `outcome`, the call has failed if this thread is panicking.
     #[inline(never)]
     fn finish(
         node: Arc<Node>,
@@ -94,7 +93,7 @@ impl Ticket {
         latency: Option<Duration>,
     ) {
         let outcome =
-            outcome.unwrap_or(if std::thread::panicking() { Outcome::Error } else { Outcome::Ok });
+            outcome.unwrap_or(if std::thread::panicking() { Outcome::Error } else { Outcome::Unstated });
         let (local, now) = (node.local(), node.now());
         let policy = &local.active.policy;
         // Nobody waits for a shared store here; the hold's own end is the backstop.

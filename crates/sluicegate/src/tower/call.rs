@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use http::{HeaderMap, Response, StatusCode};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, Response};
 
 use super::refusal::GRPC_STATUS;
 use crate::{Outcome, Ticket};
@@ -31,21 +32,27 @@ impl Call {
     }
 
     pub(super) fn answered<B>(mut self, response: &Response<B>) -> Self {
-        (self.0.latency, self.0.outcome) = (Some(self.latency()), Some(Outcome::Ok));
-        // Any client can bring about a 501.
-        if response.status().is_server_error() && response.status() != StatusCode::NOT_IMPLEMENTED {
-            self.fail();
-        }
+        let kind = response.headers().get(CONTENT_TYPE);
+        let is_grpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+        let outcome = match crate::http::outcome(response.status().as_u16()) {
+            // Every gRPC response has the status 200, and says later how it went.
+            Outcome::Ok if is_grpc => Outcome::Unstated,
+            outcome => outcome,
+        };
+        (self.0.latency, self.0.outcome) = (Some(self.latency()), Some(outcome));
         self.read_grpc_status(response.headers());
         self
     }
 
     /// The server's faults are UNKNOWN, DEADLINE_EXCEEDED, INTERNAL, UNAVAILABLE and DATA_LOSS.
     pub(super) fn read_grpc_status(&mut self, headers: &HeaderMap) {
-        let status = headers.get(&GRPC_STATUS).map(http::HeaderValue::as_bytes);
-        if matches!(status, Some(b"2" | b"4" | b"13" | b"14" | b"15")) {
-            self.fail();
-        }
+        let status = headers.get(&GRPC_STATUS).filter(|_| self.0.outcome != Some(Outcome::Error));
+        let Some(status) = status else { return };
+        self.0.outcome = Some(match status.as_bytes() {
+            b"0" => Outcome::Ok,
+            b"2" | b"4" | b"13" | b"14" | b"15" => Outcome::Error,
+            _ => Outcome::Unstated,
+        });
     }
 
     pub(super) fn fail(&mut self) {

@@ -145,6 +145,18 @@ fn the_error_that_uses_up_the_limit_locks_and_a_success_may_clear() {
 }
 
 #[test]
+fn a_dropped_permit_keeps_its_attempt_charged_and_is_a_success_to_a_breaker() {
+    let bench = Bench::new(
+        "{name: pin, per: [card], limit: 3/day, count: errors, reset_on_success: true},
+         {name: bank, breaker: {error_ratio: 30%, min_calls: 3}}",
+    );
+    (0..2).for_each(|_| drop(bench.limiter.admit(CARD).unwrap()));
+    assert_eq!(bench.left(), 1);
+    bench.attempt(Outcome::Error);
+    assert_eq!(bench.limiter.protections().changes()[0].reason, "1 of 3 calls failed");
+}
+
+#[test]
 fn a_ticket_past_its_hold_hands_nothing_back() {
     let bench = Bench::new("{name: r, algorithm: fixed-window, limit: 3/h, count: errors}");
     let ticket = bench.check(CARD).take_ticket().unwrap().detach().wait();

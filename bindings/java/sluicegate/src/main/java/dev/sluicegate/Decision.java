@@ -115,6 +115,7 @@ public final class Decision implements AutoCloseable {
 
   /**
    * Waits for the request's turn and does its work. If that throws, the ticket ends as an error.
+   * Under {@code count: errors}, work that has gone well calls {@link Ticket#succeed()}.
    *
    * @throws IllegalStateException if the request was denied
    */
@@ -125,7 +126,7 @@ public final class Decision implements AutoCloseable {
     awaitTurn();
     try {
       T result = work.call();
-      ticket.done(true, ticket.elapsed());
+      ticket.close(ticket.elapsed());
       return result;
     } catch (Throwable failure) {
       ticket.fail();
@@ -162,7 +163,7 @@ public final class Decision implements AutoCloseable {
     return ticket;
   }
 
-  /** Ends its ticket as a success. */
+  /** {@linkplain Ticket#close() Closes} its ticket. */
   @Override
   public void close() {
     ticket.close();

@@ -15,7 +15,9 @@ import java.util.concurrent.TimeUnit;
 public final class Ticket implements AutoCloseable {
   static final Ticket NONE = new Ticket(0, 0);
 
+  // The engine takes an end as an HTTP status, or as 0.
   private static final int ABANDONED = 0;
+  private static final int UNSTATED = 100;
   private static final int OK = 200;
   private static final int ERROR = 500;
 
@@ -48,9 +50,22 @@ public final class Ticket implements AutoCloseable {
         : Duration.ZERO;
   }
 
-  /** Ends the call as a success. */
+  /**
+   * Ends the call without saying how it went. That is a success to breakers and adaptive limits,
+   * but under {@code count: errors} its attempt stays charged.
+   */
   @Override
   public void close() {
+    end(UNSTATED, queued ? micros(elapsed()) : AGE);
+  }
+
+  /** As {@link #close()}, for a call that took this long. */
+  public void close(Duration latency) {
+    end(UNSTATED, micros(latency));
+  }
+
+  /** Ends the call as a success. */
+  public void succeed() {
     end(OK, queued ? micros(elapsed()) : AGE);
   }
 
@@ -64,9 +79,12 @@ public final class Ticket implements AutoCloseable {
     end(succeeded ? OK : ERROR, micros(latency));
   }
 
-  /** Ends a call that answered with this HTTP status, of which 5xx other than 501 is an error. */
+  /**
+   * Ends a call that answered with this HTTP status: 2xx is a success, 5xx other than 501 an error,
+   * and any other as {@link #close()}.
+   */
   public void doneWithStatus(int status, Duration latency) {
-    end(Math.max(OK, status), micros(latency));
+    end(Math.max(UNSTATED, status), micros(latency));
   }
 
   /** Ends a call that was given up. That says nothing of the backend, unless it was slow by now. */

@@ -184,10 +184,16 @@ class LimiterTest {
   }
 
   @Test
-  void runCountsExceptionsAsErrors() throws Exception {
-    try (Limiter limiter = limiter("rules: [{name: pin, limit: 2/day, count: errors}]")) {
+  void onlyStatedSuccessHandsAnAttemptBack() throws Exception {
+    try (Limiter limiter = limiter("rules: [{name: pin, limit: 6/day, count: errors}]")) {
       for (int i = 0; i < 2; i++) {
-        assertEquals("right", limiter.check().run(() -> "right"));
+        try (Decision right = limiter.check()) {
+          right.ticket().succeed();
+        }
+        try (Decision unstated = limiter.check()) {
+          assertTrue(unstated.isAllowed());
+        }
+        assertEquals("wrong", limiter.check().run(() -> "wrong"));
         assertThrows(
             NumberFormatException.class, () -> limiter.check().run(() -> Integer.valueOf("")));
       }

@@ -122,8 +122,12 @@ public final class RateLimitInterceptor implements ServerInterceptor {
 
     @Override
     public void close(Status status, Metadata trailers) {
-      boolean succeeded = !SERVERS_FAULTS.contains(status.getCode());
-      ticket.done(succeeded, latency != null ? latency : ticket.elapsed());
+      Duration took = latency != null ? latency : ticket.elapsed();
+      if (status.isOk() || SERVERS_FAULTS.contains(status.getCode())) {
+        ticket.done(status.isOk(), took);
+      } else {
+        ticket.close(took);
+      }
       super.close(status, trailers);
     }
   }

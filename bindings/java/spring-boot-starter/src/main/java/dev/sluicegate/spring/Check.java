@@ -10,6 +10,7 @@ import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
 
 /**
  * The check of a call or of an HTTP request, up to the end of its ticket.
@@ -85,14 +86,24 @@ final class Check {
     return reply;
   }
 
-  /** The method has ended. Whether an HTTP request succeeded is for its status to say. */
-  void returned(Throwable failure) {
+  /** The method has returned. If {@code succeeded} gives null, an HTTP status may say later. */
+  void returned(Supplier<Boolean> succeeded) {
+    withTicket(
+        ticket -> {
+          Boolean stated = ticket.isNeeded() ? succeeded.get() : null;
+          if (stated != null) {
+            ticket.done(stated, ticket.elapsed());
+          } else if (report == null) {
+            ticket.close();
+          }
+        });
+  }
+
+  void threw(Throwable failure) {
     if (failure instanceof CancellationException) {
       cancelled();
-    } else if (failure != null) {
+    } else {
       failed();
-    } else if (report == null) {
-      withTicket(Ticket::close);
     }
   }
 

@@ -7,6 +7,7 @@ import dev.sluicegate.Ticket;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletionStage;
 import org.aopalliance.intercept.MethodInvocation;
+import org.apache.commons.logging.LogFactory;
 import org.springframework.expression.BeanResolver;
 
 /** One call of a {@link RateLimited} method. */
@@ -50,10 +51,26 @@ record LimitedCall(
       throw failure;
     }
     if (result instanceof CompletionStage<?> later) {
-      later.whenComplete((value, failure) -> check.returned(failure));
+      later.whenComplete((value, failure) -> ended(check, value, failure));
     } else {
-      check.returned(null);
+      ended(check, result, null);
     }
     return result;
+  }
+
+  /** The method, or what it returned, has given its result or failed. */
+  void ended(Check check, Object result, Throwable failure) {
+    if (failure != null) {
+      check.threw(failure);
+      return;
+    }
+    try {
+      check.returned(
+          () -> method.succeeded(result, invocation.getThis(), invocation.getArguments(), beans));
+    } catch (RuntimeException mistake) {
+      // The work is done, so its caller still gets the result.
+      LogFactory.getLog(RateLimited.class).error("`success` cannot be evaluated", mistake);
+      check.returned(() -> null);
+    }
   }
 }

@@ -6,6 +6,7 @@ import dev.sluicegate.Request;
 import java.lang.reflect.Method;
 import java.lang.reflect.Modifier;
 import java.math.BigDecimal;
+import java.util.Collections;
 import java.util.Map;
 import java.util.Objects;
 import org.springframework.aop.support.AopUtils;
@@ -14,6 +15,7 @@ import org.springframework.core.DefaultParameterNameDiscoverer;
 import org.springframework.core.ParameterNameDiscoverer;
 import org.springframework.core.annotation.AnnotatedElementUtils;
 import org.springframework.expression.BeanResolver;
+import org.springframework.expression.EvaluationContext;
 import org.springframework.expression.Expression;
 import org.springframework.expression.ParseException;
 import org.springframework.expression.spel.standard.SpelExpressionParser;
@@ -28,6 +30,7 @@ final class LimitedMethod {
   private final Expression attributes;
   private final Expression cost;
   private final Expression id;
+  private final Expression success;
   private final Method fallback;
 
   LimitedMethod(Method method, Class<?> type) {
@@ -39,6 +42,7 @@ final class LimitedMethod {
     attributes = parse(written.attributes());
     cost = parse(written.cost());
     id = parse(written.id());
+    success = parse(written.success());
     fallback = written.fallback().isEmpty() ? null : findFallback(type, written.fallback());
   }
 
@@ -77,13 +81,16 @@ final class LimitedMethod {
     return new IllegalStateException("@RateLimited on " + method + ": " + cause);
   }
 
-  /** Adds what the expressions say of this call to a request. */
-  Request describe(Request request, Object target, Object[] arguments, BeanResolver beans) {
+  private EvaluationContext context(
+      Object target, Object[] arguments, BeanResolver beans, Map<String, ?> variables) {
     var context =
         new MethodBasedEvaluationContext(target, method, arguments, NAMES) {
           /** SpEL would read a misspelt name as null, and all callers would share one bucket. */
           @Override
           public Object lookupVariable(String name) {
+            if (variables.containsKey(name)) {
+              return variables.get(name);
+            }
             Object value = super.lookupVariable(name);
             boolean isKnown =
                 value != null
@@ -97,6 +104,18 @@ final class LimitedMethod {
           }
         };
     context.setBeanResolver(beans);
+    return context;
+  }
+
+  /** Whether a call that returned this has gone well; null if the annotation does not say. */
+  Boolean succeeded(Object result, Object target, Object[] arguments, BeanResolver beans) {
+    var variables = Collections.singletonMap("result", result);
+    return success.getValue(context(target, arguments, beans, variables), Boolean.class);
+  }
+
+  /** Adds what the expressions say of this call to a request. */
+  Request describe(Request request, Object target, Object[] arguments, BeanResolver beans) {
+    EvaluationContext context = context(target, arguments, beans, Map.of());
     if (!(attributes.getValue(context) instanceof Map<?, ?> given)) {
       throw mistake("attributes must give a map, such as {user: #user}");
     }

@@ -6,6 +6,7 @@ import dev.sluicegate.Request;
 import java.lang.reflect.Method;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicReference;
 import org.aopalliance.intercept.MethodInvocation;
 import org.reactivestreams.Publisher;
 import org.springframework.aop.ProxyMethodInvocation;
@@ -47,10 +48,12 @@ final class ReactiveCalls {
         Flux.deferContextual(
             context -> {
               Check check = call.check(context.getOrDefault(Check.class, ofServlet));
+              var last = new AtomicReference<>();
               return decide(call.limiter(), call.request(check), check)
                   .<Object>flatMapMany(reply -> resultsOf(call, reply))
-                  .doOnComplete(() -> check.returned(null))
-                  .doOnError(check::returned)
+                  .doOnNext(last::set)
+                  .doOnComplete(() -> call.ended(check, last.get(), null))
+                  .doOnError(check::threw)
                   .doOnCancel(check::cancelled);
             });
     return isMono ? results.singleOrEmpty() : results;

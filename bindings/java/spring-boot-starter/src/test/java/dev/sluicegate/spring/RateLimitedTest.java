@@ -21,6 +21,7 @@ import org.springframework.core.env.MapPropertySource;
 import org.springframework.core.io.ClassPathResource;
 import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
 
 class RateLimitedTest {
   private static final String RULES =
@@ -29,6 +30,7 @@ class RateLimitedTest {
         - {name: pay, match: {api: pay}, per: [merchant], limit: 5/min}
         - {name: slot, match: {api: [later, stream]}, algorithm: concurrency, limit: 1}
         - {name: bank, match: {api: transfer}, breaker: {error_ratio: 50%, min_calls: 1}}
+        - {name: pin, match: {api: pin}, limit: 4/day, count: errors}
         - {name: report, match: {api: report}, limit: 1/min}
       """;
 
@@ -81,6 +83,20 @@ class RateLimitedTest {
       assertThrows(IOException.class, payments::transfer);
       var denial = assertThrows(RateLimitedException.class, payments::transfer);
       assertEquals("denied (breaker-open) by rule bank", denial.getMessage());
+    }
+  }
+
+  @Test
+  void onlyStatedSuccessHandsAnAttemptBack() {
+    try (var context = start(Pins.class)) {
+      Pins pins = context.getBean(Pins.class);
+      for (boolean isRight : List.of(true, true, true, false)) {
+        assertEquals(isRight, pins.verify(isRight));
+        assertEquals(isRight, pins.verifyLater(isRight).block());
+      }
+      assertFalse(pins.unstated());
+      assertFalse(pins.misspelt());
+      assertThrows(RateLimitedException.class, () -> pins.verify(true));
     }
   }
 
@@ -200,6 +216,28 @@ class RateLimitedTest {
 
     public String busy() {
       return "busy";
+    }
+  }
+
+  static class Pins {
+    @RateLimited(attributes = "{api: 'pin'}", success = "#result")
+    boolean verify(boolean isRight) {
+      return isRight;
+    }
+
+    @RateLimited(attributes = "{api: 'pin'}", success = "#result")
+    Mono<Boolean> verifyLater(boolean isRight) {
+      return Mono.just(isRight);
+    }
+
+    @RateLimited(attributes = "{api: 'pin'}")
+    boolean unstated() {
+      return false;
+    }
+
+    @RateLimited(attributes = "{api: 'pin'}", success = "!#reslt")
+    boolean misspelt() {
+      return false;
     }
   }
 
