@@ -18,6 +18,8 @@ const SETS_MAX: usize = 64;
 pub(crate) struct Control {
     /// When the document was begun from nothing, which tells one that lives on from a new one.
     pub(crate) begun_at: Option<Timestamp>,
+    /// Keys the hashes that a fleet with no secret shows. Its first node draws it at random.
+    pub(crate) hash_key: Option<Digest>,
     pub(crate) sets: BTreeMap<String, FleetSet>,
     pub(crate) switch: Switch,
     /// The latest few, the oldest first.
@@ -103,8 +105,11 @@ impl Control {
         Ok(())
     }
 
-    /// Takes from another copy the sets that are newer there.
-    pub(crate) fn keep_newer_sets(&mut self, other: &Self) {
+    /// Takes from another copy the sets that are newer there, and the hash key if it is older.
+    pub(crate) fn take_from(&mut self, other: &Self) {
+        if self.hash_key.is_none() || other.begun_at.is_some() && other.begun_at < self.begun_at {
+            self.hash_key = other.hash_key.or(self.hash_key);
+        }
         self.begun_at = self.begun_at.into_iter().chain(other.begun_at).min();
         for (name, set) in &other.sets {
             if self.sets.get(name).is_none_or(|own| own.rank() < set.rank()) {

@@ -47,7 +47,7 @@ impl OldControl {
         });
         let sets = set.map(|set| (DEFAULT_SET.to_owned(), set)).into_iter().collect();
         let control =
-            Control { begun_at: Some(Timestamp::EPOCH), sets, switch, resets: Vec::new() };
+            Control { begun_at: Some(Timestamp::EPOCH), sets, switch, ..Control::default() };
         (control, OldLimits { limits, changed_at })
     }
 }

@@ -25,7 +25,9 @@ pub fn required_rights(old: &str, new: &str) -> Rights {
     Rights {
         sets: names.filter(|name| old.sets.get(*name) != new.sets.get(*name)).cloned().collect(),
         keys: old.resets != new.resets,
-        admin: old.switch != new.switch || old.begun_at.is_some() && old.begun_at != new.begun_at,
+        admin: old.switch != new.switch
+            || old.begun_at.is_some() && old.begun_at != new.begun_at
+            || old.hash_key.is_some() && old.hash_key != new.hash_key,
     }
 }
 
@@ -38,7 +40,7 @@ mod tests {
 
     #[test]
     fn each_part_of_the_document_needs_its_own_right() {
-        let mut old = Control::default();
+        let mut old = Control { hash_key: Some(Digest(1)), ..Control::default() };
         for set in ["pay", "shop"] {
             old.add_version(set, "rules: []", Timestamp::EPOCH, "", "");
         }
@@ -57,6 +59,7 @@ mod tests {
         };
         assert_eq!(after(reset), (String::new(), true, false));
         assert_eq!(after(|it| it.switch.mode = Emergency::AllowAll), (String::new(), false, true));
+        assert_eq!(after(|it| it.hash_key = None), (String::new(), false, true));
         assert!(required_rights(&old.encode(), "{").admin);
     }
 }

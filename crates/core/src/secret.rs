@@ -7,8 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 use siphasher::sip128::SipHasher13;
 
-/// The key of a fleet's digests. Without one, anybody can search the few possible card numbers for
-/// the one behind a digest. The default is that of a fleet with no secret.
+/// The key of a fleet's digests. The default is that of a fleet with no secret, whose stored digests
+/// can be searched for a short value such as a card number.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct FleetSecret([u8; 16]);
 
@@ -17,6 +17,11 @@ impl FleetSecret {
     pub fn new(secret: &[u8]) -> Self {
         let hash = Sha256::new_with_prefix("sluicegate digests\0").chain_update(secret).finalize();
         Self(std::array::from_fn(|index| hash[index]))
+    }
+
+    /// Whether it is any but the default.
+    pub fn is_set(&self) -> bool {
+        *self != Self::default()
     }
 
     /// The 128-bit SipHash-1-3 of `value`: the same on every node with this secret, and in every

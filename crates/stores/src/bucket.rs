@@ -61,7 +61,7 @@ impl Bucket {
 
     fn named(name: RuleName, charge: &BucketCharge, secret: &FleetSecret) -> Self {
         let (name, key) = (name.as_str(), charge.key.as_bytes());
-        let keyed = (*secret != FleetSecret::default()).then(|| secret.digest(key).to_bytes());
+        let keyed = secret.is_set().then(|| secret.digest(key).to_bytes());
         let key = keyed.as_ref().map_or(key, |keyed| keyed);
         let digest = Sha256::new()
             .chain_update([charge.charge.quota.family() as u8])

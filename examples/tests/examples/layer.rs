@@ -164,7 +164,8 @@ async fn only_a_response_that_says_it_went_well_hands_an_attempt_back() {
         let limiter = limiter("rules: [{name: pin, limit: 9/day, count: errors}]");
         let answer = service_fn(async |_: Request| {
             let head = Response::builder().status(status).header("content-type", kind);
-            let head = grpc_status.into_iter().fold(head, |it, code| it.header("grpc-status", code));
+            let head =
+                grpc_status.into_iter().fold(head, |it, code| it.header("grpc-status", code));
             head.body(Body::empty())
         });
         drop(axum_layer(limiter.clone()).layer(answer).oneshot(Request::default()).await.unwrap());

@@ -9,7 +9,6 @@ use super::*;
 
 const RULES: &str = "rules: [{name: pay, per: [card], limit: 0/s}]\n";
 const CARD: &str = "4111111111111111";
-const SHOWN: &str = "hash:3fae108ba39f:1111";
 const ADMIN: [&str; 2] = ["--admin-token", "adm1n"];
 
 fn denials(server: &Sluicegate, query: &str) -> Vec<Value> {
@@ -37,7 +36,10 @@ fn a_denial_is_found_by_its_trace_however_it_was_asked_and_its_card_is_written_n
     assert_eq!(ask("GET /v1/auth", &trace(1).0, ""), 429);
     resp(&server).call(&format!("SG.ASK {}", body(Some(&trace(2).1))));
     resp(&server).call(&format!("SG.HTTP 1 GET / shop ::1 Traceparent:{}", trace(3).0));
-    for (number, key) in [(0, SHOWN), (1, "(missing)"), (2, SHOWN), (3, "(missing)")] {
+    let by_card = denials(&server, &format!("card={CARD}"));
+    let shown = by_card[0]["key"].as_str().unwrap();
+    assert!(shown.starts_with("hash:") && shown.ends_with(":1111"), "{shown}");
+    for (number, key) in [(0, shown), (1, "(missing)"), (2, shown), (3, "(missing)")] {
         let found = denials(&server, &format!("trace_id={}", trace(number).1));
         let rows: Vec<_> =
             found.iter().map(|it| json!([it["rule"], it["key"], it["reason"]])).collect();
@@ -52,7 +54,7 @@ fn a_denial_is_found_by_its_trace_however_it_was_asked_and_its_card_is_written_n
         Ran::of(&mut command(server.directory(), &format!("{arguments} {flags}")))
     };
     let listed = run(&format!("denials --rule pay card={CARD}"));
-    assert_eq!(listed.says(0, &trace(2).1).says(0, SHOWN).out.lines().count(), 3);
+    assert_eq!(listed.says(0, &trace(2).1).says(0, shown).out.lines().count(), 3);
     run("denials --limit 10001").fails("up to 10000");
 
     server.stop();
@@ -77,8 +79,10 @@ fn a_server_lists_what_libraries_denied_before_it_started_and_as_they_left() {
     let (token_server, server) = (serve(), serve());
     let behind_it = library(&format!("sluicegate://{}", token_server.address("resp")));
     deny(&behind_it);
-    let count =
-        |server| denials(server, "").iter().map(|it| it["count"].as_u64().unwrap()).sum::<u64>();
+    let by_card = format!("card={CARD}");
+    let count = |server| {
+        denials(server, &by_card).iter().map(|it| it["count"].as_u64().unwrap()).sum::<u64>()
+    };
     wait_for("both are listed", || (count(&server) == 6).then_some(()));
 
     deny(&on_redis);

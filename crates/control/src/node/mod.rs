@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use sluicegate_core::rules::Rules;
-use sluicegate_core::{Emergency, Error, Timestamp};
+use sluicegate_core::{Digest, Emergency, Error, Timestamp};
 
 use self::contact::Contact;
 use self::resets::PendingResets;
@@ -82,6 +82,10 @@ impl Node {
         {
             sync::note_dropped(&logs.trail, old);
         }
+        let lacks_key = saved.control.hash_key.is_none() && !logs.tables.secret().is_set();
+        if lacks_key {
+            saved.control.hash_key = Some(Digest(rand::random()));
+        }
         let mut node = Self {
             host: Arc::clone(host),
             logs: Arc::clone(logs),
@@ -98,7 +102,7 @@ impl Node {
             servers: Vec::new(),
             sets: Sets::new(host, &logs.tables),
             resets: PendingResets::new(host, &logs.tables),
-            is_saved: old_limits.is_none(),
+            is_saved: old_limits.is_none() && !lacks_key,
             old_limits: old_limits.into_iter().collect(),
             disk_error: None,
             saved_at: Instant::now(),
@@ -210,8 +214,9 @@ impl Node {
         }
     }
 
-    /// Follows the control document's rules and switch.
+    /// Follows the control document's hash key, rules and switch.
     fn apply_control(&mut self) {
+        self.control.hash_key.into_iter().for_each(|key| self.logs.tables.show_with(key));
         self.sets.follow(&self.control);
         self.is_saved &= !self.sets.install();
         self.apply_switch();

@@ -74,7 +74,7 @@ impl Node {
         let next = match (self.owner, &theirs) {
             (Owner::Nodes, _) => {
                 let mut next = theirs.clone().unwrap_or_default();
-                next.keep_newer_sets(&self.control);
+                next.take_from(&self.control);
                 let own = (self.control.switch, self.control.begun_at);
                 next.switch =
                     self.switch.reconcile(own, next.switch, !self.contact.has_heard_all());

@@ -9,14 +9,13 @@ use crate::text::Printable;
 use crate::{Digest, FleetSecret, Key};
 
 pub(super) const HASH_MARK: &str = "hash:";
-/// 48 bits, which keep a million keys apart.
 pub(super) const HASH_DIGITS: usize = 12;
 const TAIL_CHARS: usize = 4;
 /// A value must be longer than this for its tail to be shown.
 const SHORT_CHARS_MAX: usize = 10;
 
 impl Rules {
-    /// What keys the digests and the hashes that are shown.
+    /// What keys the digests.
     pub fn secret(&self) -> &FleetSecret {
         self.tables.secret()
     }
@@ -34,12 +33,13 @@ impl Rules {
         self.hide(name, &value).map_or(value, Cow::Owned)
     }
 
-    /// As [`conceal`](Self::conceal), with control characters escaped, for people to read.
+    /// As [`conceal`](Self::conceal), with control characters escaped, for people to read. Rules that
+    /// no limiter has taken have no key to hash with, and number the values instead.
     ///
     /// ```
     /// let rules = sluicegate_core::rules::Rules::default();
     /// assert_eq!(rules.show_value("merchant", "m-1"), "m-1");
-    /// assert_eq!(rules.show_value("account", "4111111111111111"), "hash:3fae108ba39f:1111");
+    /// assert_eq!(rules.show_value("account", "4111111111111111"), "hash:000000000001:1111");
     /// ```
     pub fn show_value(&self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> String {
         Printable(&self.conceal(name.as_ref(), value.as_ref())).to_string()
@@ -170,7 +170,7 @@ impl Rules {
     }
 
     fn short_hash(&self, value: &[u8]) -> String {
-        format!("{HASH_MARK}{}", &self.secret().digest(value).to_string()[..HASH_DIGITS])
+        format!("{HASH_MARK}{:0HASH_DIGITS$x}", self.tables.label(value))
     }
 }
 

@@ -59,10 +59,11 @@ fn a_denial_names_its_rule_key_reason_and_trace_and_hides_secrets() {
     let rows: Vec<_> = found.iter().map(|it| (it.rule.as_deref(), it.reason, it.shadow)).collect();
     assert_eq!(rows, [(Some("pay"), Reason::Limit, false), (Some("trial"), Reason::Limit, true)]);
     assert_eq!((found[0].time, found[0].trace_id.as_deref()), (START.into(), Some(TRACE)));
-    assert_eq!(found[0].key.as_deref(), Some(r"hash:3fae108ba39f:1111, s\u{1b}1"));
+    let shown = limiter.rules().show_value("card", CARD);
+    assert_eq!(found[0].key, Some(format!(r"{shown}, s\u{{1b}}1")));
     assert!(!serde_json::to_string(&found).unwrap().contains(CARD));
 
-    for card in [CARD, "hash:3fae108ba39f:1111"] {
+    for card in [CARD, &shown] {
         assert_eq!(search(&limiter, Query::default().attribute("card", card)), found[..1]);
     }
     assert_eq!(search(&limiter, Query::default().rule("trial")), found[1..]);

@@ -103,7 +103,7 @@ impl Builder {
     }
 
     /// Keys every digest that leaves the process, and signs tickets. Without it, whoever reads the store
-    /// can search for a short value such as a card number. Every node on a store needs the same.
+    /// itself can search for a short value such as a card number. Every node on a store needs the same.
     pub fn fleet_secret(mut self, secret: &[u8]) -> Self {
         self.fleet_secret = Some(secret.to_vec());
         self

@@ -92,8 +92,11 @@ impl Ticket {
         outcome: Option<Outcome>,
         latency: Option<Duration>,
     ) {
-        let outcome =
-            outcome.unwrap_or(if std::thread::panicking() { Outcome::Error } else { Outcome::Unstated });
+        let outcome = outcome.unwrap_or(if std::thread::panicking() {
+            Outcome::Error
+        } else {
+            Outcome::Unstated
+        });
         let (local, now) = (node.local(), node.now());
         let policy = &local.active.policy;
         // Nobody waits for a shared store here; the hold's own end is the backstop.

@@ -19,6 +19,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 on_every_store!(
     a_secret_key_is_reset_and_limited_everywhere_and_written_nowhere,
     a_secret_in_a_condition_fits_on_every_node_and_is_written_nowhere,
+    a_fleet_shows_a_secret_alike_and_unlike_any_other_fleet,
     many_limits_are_set_all_or_none,
     a_key_on_an_unlimited_plan_shows_what_all_nodes_have_used,
     a_change_to_one_key_reloads_no_rules
@@ -112,6 +113,43 @@ fn a_change_made_in_an_outage_reaches_the_fleets_trail_after_a_restart() {
     drop(island);
     assert_eq!(makers(&start()), ["during", "before"]);
     assert_eq!(std::fs::read_to_string(data.path().join("audit.log")).unwrap().lines().count(), 2);
+}
+
+fn shown(limiter: &Limiter) -> String {
+    limiter.rules().show_value("card", CARD)
+}
+
+fn a_fleet_shows_a_secret_alike_and_unlike_any_other_fleet(url: &str) {
+    let first = shown(&node(url).build().unwrap());
+    let [a, b] = nodes(url);
+    assert_eq!([shown(&a), shown(&b)], [&*first; 2]);
+    assert_ne!(shown(&Limiter::builder().build().unwrap()), first);
+}
+
+#[test]
+fn a_data_directory_keeps_how_a_secret_is_shown() {
+    let [one, other] = [(); 2].map(|()| tempdir().unwrap());
+    let from = |data: &Path| shown(&Limiter::builder().data_dir(data).build().unwrap());
+    let first = from(one.path());
+    assert_eq!(from(one.path()), first);
+    assert_ne!(from(other.path()), first);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_secret_is_shown_as_before_after_an_outage_and_a_loss_of_data() {
+    let redis = Redis::start(Form::Standalone);
+    let proxy = Proxy::to(redis.servers()[0].port());
+    let start = || node(&format!("redis://{}", proxy.address())).build().unwrap();
+    let old = start();
+    let first = shown(&old);
+    proxy.cut();
+    let started_in_outage = start();
+    redis.servers()[0].order(&["FLUSHALL"]);
+    let newcomer = node(&redis.url()).build().unwrap();
+    assert_ne!(shown(&newcomer), first);
+    proxy.heal();
+    eventually(|| [&old, &started_in_outage, &newcomer].map(shown) == [&*first; 3]);
 }
 
 fn many_limits_are_set_all_or_none(url: &str) {

@@ -99,6 +99,10 @@ impl<'a> Replay<'a> {
             Requests::open(logs, options, Wanted { attributes: &names, costs_matter, outcomes })?;
         let log_names = requests.names().to_vec();
 
+        // A secret has one number in the report, whichever rules denied it.
+        if let Some(old_rules) = &mut self.old_rules {
+            old_rules.attach(self.rules.tables());
+        }
         let mut trial = Trial::new(self.rules, &self.tables)?;
         let old = self.old_rules.map(|rules| Trial::new(rules, &self.tables)).transpose()?;
         let mut comparison = old.map(|old| Comparison {

@@ -23,6 +23,8 @@ const OPEN_TICKETS_MAX: usize = 1_000_000;
 
 pub(super) struct Trial {
     rules: Arc<Rules>,
+    /// The same rules as the report shows keys by them, which is alike in every run.
+    shown: Rules,
     clock: ManualClock,
     limiter: Limiter,
     /// The calls in flight, by when they end and then by when they came.
@@ -77,7 +79,7 @@ impl Denials {
 
 impl Trial {
     pub fn new(rules: Rules, tables: &[TableFile]) -> Result<Self, Error> {
-        let clock = ManualClock::default();
+        let (clock, shown) = (ManualClock::default(), rules.clone());
         let limiter = Limiter::builder().rules(rules).clock(clock.clone()).build();
         let limiter = limiter.expect("the memory store without a data directory cannot fail");
         tables::load(tables, &limiter)?;
@@ -86,6 +88,7 @@ impl Trial {
         let (open, matched, last_denial) = Default::default();
         Ok(Self {
             rules,
+            shown,
             clock,
             limiter,
             open,
@@ -176,7 +179,7 @@ impl Trial {
     fn key_count(&self, rule: usize, key: &[u8], requests: u64) -> KeyCount {
         KeyCount {
             rule: self.rules.list()[rule].name.clone(),
-            key: self.rules.show_key(rule, &Key::from_bytes(key)),
+            key: self.shown.show_key(rule, &Key::from_bytes(key)),
             requests,
         }
     }

@@ -9,7 +9,7 @@ use crate::{Digest, FleetSecret};
 const DIGEST_DIGITS: usize = 32;
 const TAG_DIGITS: usize = 4;
 
-/// Written `hash:DIGEST-TAG[:TAIL]`, so that it starts and ends as the value's short hash does.
+/// Written `hash:DIGEST-TAG[:TAIL]`.
 ///
 /// Only the value fits it. Were the text itself to fit, whoever read the rules could pass for the key.
 #[derive(Clone, Debug)]
@@ -52,7 +52,7 @@ fn tag(secret: &FleetSecret, has_capitals: bool) -> String {
     secret.digest(subject).to_string()[..TAG_DIGITS].to_owned()
 }
 
-/// The value's short hash.
+/// The start and the end of its text.
 impl fmt::Display for Concealed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let digits = &self.digest.to_string()[..HASH_DIGITS];

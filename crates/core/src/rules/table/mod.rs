@@ -3,6 +3,7 @@
 //! Every row is kept under a [`Digest`](crate::Digest) of its key. A table may be loaded before any
 //! rule says what its keys are, so all of them are treated as secret.
 
+mod labels;
 mod rows;
 
 use std::collections::HashMap;
@@ -12,8 +13,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 pub use rows::Table;
 
+use self::labels::Labels;
 use super::units::Limit;
-use crate::{FleetSecret, Key, Timestamp};
+use crate::{Digest, FleetSecret, Key, Timestamp};
 
 /// Work that is known by a key's digest but needs the key itself, and so waits for its next check.
 /// It runs once, on the checking thread, while the rules are selecting.
@@ -24,6 +26,7 @@ pub type OnCheck = Arc<dyn Fn(&Key<'_>) + Send + Sync>;
 #[derive(Clone, Default)]
 pub struct Tables {
     secret: FleetSecret,
+    labels: Arc<Mutex<Labels>>,
     values: Arc<Registry<Arc<str>>>,
     limits: Arc<Registry<TemporaryLimit>>,
     resets: Arc<Registry<OnCheck>>,
@@ -32,7 +35,19 @@ pub struct Tables {
 impl Tables {
     /// No rows yet, for a fleet with this secret.
     pub fn new(secret: FleetSecret) -> Self {
-        Self { secret, ..Self::default() }
+        let labels = if secret.is_set() { Labels::Keyed(secret) } else { Labels::default() };
+        Self { secret, labels: Arc::new(labels.into()), ..Self::default() }
+    }
+
+    /// Keys the short hashes that are shown, unless the fleet has a secret to do that.
+    pub fn show_with(&self, key: Digest) {
+        if !self.secret.is_set() {
+            *self.labels.lock() = Labels::Keyed(FleetSecret::new(&key.to_bytes()));
+        }
+    }
+
+    pub(super) fn label(&self, value: &[u8]) -> u64 {
+        self.labels.lock().of(value)
     }
 
     /// What keys the rows' digests.

@@ -114,6 +114,13 @@ fn values_are_shown_as_written_but_cannot_steer_a_terminal() {
 }
 
 #[test]
+fn without_a_key_secrets_are_numbered_and_so_cannot_be_searched_for() {
+    let rules = Rules::default();
+    let shown = ["b", "a", "b"].map(|value| rules.show_value("token", value));
+    assert_eq!(shown, ["hash:000000000001", "hash:000000000002", "hash:000000000001"]);
+}
+
+#[test]
 fn the_fleet_secret_keys_every_digest() {
     let plain = one_rule("limit: 1/s, per: card").unwrap();
     let mut keyed = plain.clone();
