@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use sluicegate_core::{FleetSecret, Timestamp};
 
 pub use crate::logs::fuzz::{entry as log_entry, file as log_file};
+#[cfg(feature = "config-centres")]
+pub use crate::source::centre::fuzz::replies as centre_replies;
 use crate::{DEFAULT_SET, csv, format_1, required_rights};
 
 /// A table's file. Its rows are the same with a byte order mark and with Windows's line ends.

@@ -4,6 +4,7 @@ use serde_json::Value;
 use sluicegate::{Limiter, Request};
 
 pub use crate::access::fuzz_tokens_file as tokens_file;
+use crate::context::Context;
 use crate::json::{self, CheckBody, SettleBody};
 pub use crate::resp::parse_commands as resp_commands;
 pub use crate::sentinel::parse_frames as sentinel_frames;
@@ -26,5 +27,25 @@ pub fn json_body(body: &[u8], limiter: &Limiter) {
     if let Ok(settle) = json::parse::<SettleBody<'_>>(body) {
         assert_eq!(plain()["cost"].as_f64(), Some(settle.cost as f64));
         _ = limiter.settle(settle.id(), settle.cost).wait();
+    }
+}
+
+/// A server's front ends, with no listener.
+pub struct FrontEnds(Context);
+
+impl FrontEnds {
+    /// Those of this limiter, with the default settings.
+    pub fn new(limiter: Limiter) -> Self {
+        Self(Context::new(limiter, crate::Config::default()).expect("the defaults are sound"))
+    }
+
+    /// Reads any bytes as a call from Envoy, and answers it.
+    pub fn envoy_call(&self, message: &[u8]) {
+        crate::envoy::fuzz_call(message, &self.0);
+    }
+
+    /// Reads any bytes as calls of the admin API, and carries them out.
+    pub fn admin_calls(&self, calls: &[u8]) {
+        crate::http::fuzz_admin_calls(calls, &self.0);
     }
 }

@@ -1,7 +1,7 @@
 //! The places that a limiter can follow for its rules.
 
 #[cfg(feature = "config-centres")]
-mod centre;
+pub(crate) mod centre;
 mod file;
 
 use std::fmt;

@@ -128,3 +128,26 @@ impl Caller {
             .map_err(|_| late())?
     }
 }
+
+/// Reads any bytes as a call's timeout and as its message, and answers it. Each descriptor gets a status.
+#[cfg(fuzzing)]
+pub(crate) fn fuzz_call(message: &[u8], context: &Context) {
+    use futures_util::FutureExt;
+    use prost::Message;
+
+    grpc::timeout(message);
+    let encoded = Bytes::copy_from_slice(message);
+    drop(health::check(context, encoded.clone()));
+    let Ok(request) = Request::decode(encoded.clone(), Some(sluicegate::Micros::ZERO)) else {
+        return;
+    };
+    let plain = messages::RateLimitRequest::decode(encoded).expect("it has been decoded before");
+    assert!(plain.descriptors.len() <= request::DESCRIPTORS_MAX);
+    for call in [Call::Check, Call::Report, Call::Unnamed] {
+        let answer = request.answer(context, call, &[]).now_or_never();
+        if let Ok(response) = answer.expect("a call with no time to wait is not held") {
+            assert_eq!(response.statuses.len(), plain.descriptors.len());
+            drop(grpc::unary(&response));
+        }
+    }
+}

@@ -17,6 +17,8 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 
+#[cfg(fuzzing)]
+pub(crate) use self::admin::fuzz_calls as fuzz_admin_calls;
 pub(crate) use self::guard::bearer;
 use self::idle::Activity;
 use crate::context::Context;

@@ -47,11 +47,15 @@ pub(super) fn url<'a>(
 
 pub(super) struct Reply {
     pub(super) status: StatusCode,
-    headers: HeaderMap,
+    pub(super) headers: HeaderMap,
     pub(super) body: Vec<u8>,
 }
 
 pub(super) async fn send(request: RequestBuilder) -> Result<Reply, String> {
+    #[cfg(fuzzing)]
+    if let Some(reply) = super::fuzz::scripted(&request) {
+        return reply;
+    }
     let mut response = request.send().await.map_err(describe)?;
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(describe)? {

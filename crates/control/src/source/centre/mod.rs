@@ -2,6 +2,8 @@
 
 mod address;
 mod apollo;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod http;
 mod nacos;
 

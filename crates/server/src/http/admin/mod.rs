@@ -187,3 +187,23 @@ fn duration(text: &str) -> Result<Duration, Failure> {
         .map(Duration::from)
         .map_err(|cause| Failure::bad_request(format_args!("for: {cause}")))
 }
+
+/// Carries out calls, with a zero byte between them. Each is a method and a target on one line, and then
+/// its body. No input is the server's fault.
+#[cfg(fuzzing)]
+pub(crate) fn fuzz_calls(calls: &[u8], context: &Context) {
+    let peer = Peer { ip: None, is_local: true };
+    let grant = context.access.anonymous(peer).expect("the server has no tokens");
+    for call in calls.split(|&byte| byte == 0) {
+        let mut parts = call.splitn(3, |byte| b" \n".contains(byte));
+        let [method, target, body] = [(); 3].map(|()| parts.next().unwrap_or_default());
+        let Ok(request) = http::Request::builder().method(method).uri(target).body(()) else {
+            continue;
+        };
+        let head = &request.into_parts().0;
+        let Ok(operation) = find(head) else { continue };
+        let call = Call { context, peer, grant, operation, head, body };
+        let response = (operation.run)(&call).unwrap_or_else(Response::from);
+        assert!(!response.status().is_server_error(), "{response:?}");
+    }
+}
