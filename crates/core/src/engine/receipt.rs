@@ -162,7 +162,8 @@ impl Engine {
     }
 
     /// Adds the operations that end a receipt's attempts, and says whether there are any. One that has
-    /// gone well is handed back. Any other stays charged, and an error counts towards a lock.
+    /// gone well is handed back. Any other stays charged, and counts towards a lock unless it was
+    /// abandoned: an end that nobody has stated may be a wrong PIN's.
     pub(super) fn end_attempts<'a>(
         &self,
         policy: &Policy,
@@ -193,14 +194,14 @@ impl Engine {
             let (op, on_errors) = match outcome {
                 Outcome::Ok if clears => (Op::Clear, Some(Op::Clear)),
                 Outcome::Ok => (back.op, None),
-                Outcome::Error => {
+                Outcome::Error | Outcome::Unstated => {
                     (Op::Backdate { age: Micros::ZERO }, Some(Op::Backdate { age: Micros::ZERO }))
                 }
-                Outcome::Abandoned | Outcome::Unstated => continue,
+                Outcome::Abandoned => continue,
             };
             let mut own = attempt.secondary(attempt.bucket, Charge { op, ..attempt.charge });
             (own.rule, own.is_secondary, own.needs_store) = (Some(index as u32), false, true);
-            let has_failed = outcome == Outcome::Error;
+            let has_failed = outcome != Outcome::Ok;
             let fleet = self.fleet.as_ref().filter(|_| attempt.is_degraded());
             if let Some(fleet) = fleet {
                 fleet.end_attempt_on_outage_share(

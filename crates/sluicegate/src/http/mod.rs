@@ -42,8 +42,8 @@ pub fn traceparent(headers: &(impl Headers + ?Sized)) -> &[u8] {
 pub fn outcome(status: u16) -> Outcome {
     match status {
         200..300 => Outcome::Ok,
-        ..500 | 501 => Outcome::Unstated,
-        _ => Outcome::Error,
+        500 | 502.. => Outcome::Error,
+        _ => Outcome::Unstated,
     }
 }
 

@@ -147,13 +147,14 @@ fn the_error_that_uses_up_the_limit_locks_and_a_success_may_clear() {
 #[test]
 fn a_dropped_permit_keeps_its_attempt_charged_and_is_a_success_to_a_breaker() {
     let bench = Bench::new(
-        "{name: pin, per: [card], limit: 3/day, count: errors, reset_on_success: true},
+        "{name: pin, per: [card], limit: 3/day, count: errors, reset_on_success: true, lock_for: 1h},
          {name: bank, breaker: {error_ratio: 30%, min_calls: 3}}",
     );
     (0..2).for_each(|_| drop(bench.limiter.admit(CARD).unwrap()));
     assert_eq!(bench.left(), 1);
     bench.attempt(Outcome::Error);
     assert_eq!(bench.limiter.protections().changes()[0].reason, "1 of 3 calls failed");
+    assert_eq!(bench.at(60.0).denial().0, Some(Reason::Locked));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! One log's lines, turned into events in whichever format they prove to be.
 
+use sluicegate::Outcome;
 use sluicegate_core::{Micros, Timestamp};
 
 use super::access::AccessLog;
@@ -21,7 +22,7 @@ pub(crate) struct Event {
     pub cost: u64,
     /// How many requests a line of a record counts; `None` for the one request of any other line.
     pub count: Option<u32>,
-    pub failed: bool,
+    pub outcome: Outcome,
     pub latency: Option<Micros>,
 }
 
@@ -133,7 +134,7 @@ impl Parser {
                         time,
                         cost,
                         count: Some(count),
-                        failed: false,
+                        outcome: Outcome::Ok,
                         latency: None,
                     }),
                     Counted::Dropped(requests) => Item::Dropped(requests),
@@ -149,7 +150,7 @@ impl Parser {
             time,
             cost,
             count: None,
-            failed: values::failed(row, schema),
+            outcome: values::outcome(row, schema),
             latency,
         }))
     }

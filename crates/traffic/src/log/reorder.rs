@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use sluicegate::Outcome;
 use sluicegate_core::{Micros, Timestamp};
 
 use super::parser::Event;
@@ -53,7 +54,7 @@ struct Entry {
     /// `u32::MAX` for none. The longest, 71 minutes, is far beyond any ticket's hold.
     latency: u32,
     values_at: u32,
-    failed: bool,
+    outcome: Outcome,
 }
 
 /// A line of a log that gave a request, or a line of a record that counts some.
@@ -110,7 +111,7 @@ impl Reorder {
                 .latency
                 .map_or(u32::MAX, |latency| latency.0.min((u32::MAX - 1).into()) as u32),
             values_at: values_at as u32,
-            failed: event.failed,
+            outcome: event.outcome,
         });
         self.lines += 1;
         self.bytes += size_of::<Entry>() + batch.values.len() - values_at;
@@ -164,7 +165,7 @@ impl Batch {
             time: Timestamp(self.second * Micros::SECOND.0 + u64::from(entry.micros)),
             cost: entry.cost,
             count: (entry.count > 0).then_some(entry.count),
-            failed: entry.failed,
+            outcome: entry.outcome,
             latency: (entry.latency < u32::MAX).then_some(Micros(entry.latency.into())),
         };
         Request {

@@ -1,5 +1,6 @@
 //! What a row's time, cost, status and latency mean.
 
+use sluicegate::Outcome;
 use sluicegate_core::{Micros, TOKENS_MAX, Timestamp};
 
 use super::TimeUnit;
@@ -82,14 +83,25 @@ pub(super) fn cost(row: &Row, schema: &Schema, marks: Marks) -> Result<u64, Faul
     }
 }
 
-/// A 4xx status is the caller's doing, and says nothing against the backend.
+/// A 3xx or 4xx status says nothing against the backend, but is what a wrong password gets.
 #[inline]
-pub(super) fn failed(row: &Row, schema: &Schema) -> bool {
-    row.filled(schema.status.clone()).any(|(_, status)| {
-        matches!(status, [b'5', b'0'..=b'9', b'0'..=b'9'] | [b'5', _, _, b'.' | b' ', ..])
-            || ["error", "failed", "timeout"]
-                .iter()
-                .any(|word| status.eq_ignore_ascii_case(word.as_bytes()))
+pub(super) fn outcome(row: &Row, schema: &Schema) -> Outcome {
+    let is_failure = |status: &[u8]| {
+        ["error", "failed", "timeout"]
+            .iter()
+            .any(|word| status.eq_ignore_ascii_case(word.as_bytes()))
+    };
+    row.filled(schema.status.clone()).fold(Outcome::Ok, |outcome, (_, status)| {
+        let class = match *status {
+            [class, b'0'..=b'9', b'0'..=b'9'] | [class, _, _, b'.' | b' ', ..] => Some(class),
+            _ => None,
+        };
+        match class {
+            Some(b'5') => Outcome::Error,
+            Some(b'3' | b'4') if outcome == Outcome::Ok => Outcome::Unstated,
+            _ if is_failure(status) => Outcome::Error,
+            _ => outcome,
+        }
     })
 }
 

@@ -202,14 +202,15 @@ fn secrets_are_hashed_in_the_record_and_still_tell_callers_apart() {
         "{attributes: {user: {secret: true}}, rules: [{name: u, per: [user], limit: 1/min}]}";
     let rules = Rules::parse(rules).unwrap();
     let recorder = Recorder::start(RecordOptions::new(directory.path())).unwrap();
-    recorder.conceal_by(Limiter::builder().rules(rules.clone()).build().unwrap());
+    let limiter = Limiter::builder().rules(rules.clone()).build().unwrap();
+    recorder.conceal_by(limiter.clone());
     for user in ["ann", "ann", "bob"] {
         recorder.record(START, &[("user", user), ("merchant", "4111111111111111")], 1);
     }
     recorder.close();
     let text = text_of(directory.path());
     assert!(!["ann", "bob", "41111111"].iter().any(|secret| text.contains(secret)), "{text}");
-    let shown = rules.show_value("user", "ann");
+    let shown = limiter.rules().show_value("user", "ann");
     let report = Replay::new(rules).run(&[Input::path(directory.path())], &ReadOptions::default());
     let report = report.unwrap();
     assert_eq!((report.denied, &report.rules[0].top_denied[0].key), (1, &shown));

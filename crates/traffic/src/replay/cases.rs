@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Deserialize;
 use serde_json::Value;
-use sluicegate::{Micros, Rules, Timestamp};
+use sluicegate::{Micros, Outcome, Rules, Timestamp};
 use sluicegate_core::TOKENS_MAX;
 use sluicegate_core::rules::parse_duration;
 
@@ -171,7 +171,8 @@ impl WrittenRequest {
         };
         let latency = self.latency.as_deref().map(duration).transpose()?;
         let failed = self.outcome == Some(WrittenOutcome::Error);
-        let event = Event { time, cost, count: None, failed, latency };
+        let outcome = if failed { Outcome::Error } else { Outcome::Ok };
+        let event = Event { time, cost, count: None, outcome, latency };
         Ok(Step { event, attributes: self.attributes, repeat, expected: expected(self.expect)? })
     }
 }

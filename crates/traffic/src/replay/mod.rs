@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 use sluicegate::{Attribute, Decision, Rules};
 use sluicegate_core::Family;
-use sluicegate_core::rules::Unit;
+use sluicegate_core::rules::{Count, Unit};
 use smallvec::SmallVec;
 
 pub use self::cases::{CaseReport, Cases};
@@ -149,7 +149,10 @@ impl<'a> Replay<'a> {
 fn issue_tickets(rules: &Rules) -> bool {
     let list = rules.list();
     list.iter().any(|rule| {
-        rule.quota.family() == Family::Holds || rule.breaker.is_some() || rule.adaptive.is_some()
+        rule.quota.family() == Family::Holds
+            || rule.count == Count::Errors
+            || rule.breaker.is_some()
+            || rule.adaptive.is_some()
     })
 }
 

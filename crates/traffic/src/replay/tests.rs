@@ -159,6 +159,12 @@ fn server_errors_and_slow_calls_open_a_breaker() {
 }
 
 #[test]
+fn only_a_logged_success_hands_an_attempt_back() {
+    let log = "time,status\n0,200\n1,200\n2,401\n3,500\n4,302\n5,200\n";
+    assert_eq!(fates("{name: pin, limit: 3/day, count: errors}", log), "+++++-");
+}
+
+#[test]
 fn slow_calls_lower_an_adaptive_limit() {
     let list = "{name: db, limit: 100/s, adaptive: {min: 10/s, max: 100/s, target_latency: 100ms}}";
     let denied = |latency: u32| {

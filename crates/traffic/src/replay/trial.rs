@@ -137,9 +137,8 @@ impl Trial {
         }
         if let Some(ticket) = decision.take_ticket() {
             let latency = event.latency.unwrap_or_default();
-            let outcome = if event.failed { Outcome::Error } else { Outcome::Ok };
             let end = event.time + decision.wait().into() + latency;
-            self.open.insert((end, self.requests), (ticket, outcome, latency.into()));
+            self.open.insert((end, self.requests), (ticket, event.outcome, latency.into()));
         }
         decision
     }

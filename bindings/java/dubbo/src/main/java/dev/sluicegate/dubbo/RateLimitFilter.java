@@ -33,6 +33,11 @@ public final class RateLimitFilter implements Filter, Filter.Listener {
 
   private volatile Limiter limiter;
 
+  /** The ticket of the call that this thread serves, for a provider to say how it went. */
+  public static Ticket ticket() {
+    return (Ticket) RpcContext.getServiceContext().getInvocation().get(TICKET);
+  }
+
   /** Dubbo's own injection would look for a bean's name, and this looks for its type. */
   private static Limiter find(ApplicationModel application) {
     Limiter bean =
@@ -94,18 +99,20 @@ public final class RateLimitFilter implements Filter, Filter.Listener {
 
   @Override
   public void onResponse(Result result, Invoker<?> invoker, Invocation invocation) {
-    end(invocation, !result.hasException());
+    end(invocation, result.hasException());
   }
 
   @Override
   public void onError(Throwable failure, Invoker<?> invoker, Invocation invocation) {
-    end(invocation, false);
+    end(invocation, true);
   }
 
-  private static void end(Invocation invocation, boolean succeeded) {
+  private static void end(Invocation invocation, boolean failed) {
     Ticket ticket = (Ticket) invocation.get(TICKET);
-    if (ticket != null) {
-      ticket.done(succeeded, ticket.elapsed());
+    if (ticket != null && failed) {
+      ticket.done(false, ticket.elapsed());
+    } else if (ticket != null) {
+      ticket.close(ticket.elapsed());
     }
   }
 }

@@ -34,6 +34,7 @@ class RateLimitFilterTest {
           match: {path: "*Orders/create", caller: shop, ip: 127.0.0.1, merchant: [茶é, é]}
           per: [merchant]
           limit: 1/day
+        - {name: pin, match: {path: "*/verify"}, limit: 1/day, count: errors}
         - {name: bank, match: {path: "*/pay"}, breaker: {error_ratio: 50%, min_calls: 2, window: 1min}}
       """;
 
@@ -42,6 +43,8 @@ class RateLimitFilterTest {
     String create();
 
     String pay(boolean works);
+
+    boolean verify(boolean isRight);
   }
 
   /** Its provider. */
@@ -57,6 +60,14 @@ class RateLimitFilterTest {
         throw new IllegalStateException("the bank is down");
       }
       return "paid";
+    }
+
+    @Override
+    public boolean verify(boolean isRight) {
+      if (isRight) {
+        RateLimitFilter.ticket().succeed();
+      }
+      return isRight;
     }
   }
 
@@ -105,6 +116,11 @@ class RateLimitFilterTest {
     assertEquals("created", create(orders, "é"));
     var denial = assertThrows(RpcException.class, () -> create(orders, "é"));
     assertTrue(cause(denial).isLimitExceed(), denial.toString());
+
+    for (boolean isRight : new boolean[] {true, true, false}) {
+      assertEquals(isRight, orders.verify(isRight));
+    }
+    assertThrows(RpcException.class, () -> orders.verify(true));
 
     assertEquals("paid", orders.pay(true));
     assertThrows(IllegalStateException.class, () -> orders.pay(false));
