@@ -21,17 +21,20 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use sluicegate::{Limiter, Micros, Timestamp};
+use sluicegate::{Limiter, Micros, Rules, Timestamp};
 use thread_local::ThreadLocal;
 
 use self::counts::{Counts, Names};
 use self::segments::Segments;
 pub(crate) use self::segments::{is_segment, segments_in};
+
+/// A limiter's, since only those have a key to hash secrets with.
+static NO_RULES: LazyLock<Arc<Rules>> = LazyLock::new(|| Limiter::new(Rules::default()).rules());
 
 /// Starts a segment's first line, and is followed by the version.
 pub(crate) const MAGIC: &str = "#sluicegate-record ";
@@ -207,7 +210,7 @@ impl Writer {
 
     fn write(&mut self) {
         let Shared { names, threads, dropped, limiter } = &*self.shared;
-        let rules = limiter.get().map(Limiter::rules).unwrap_or_default();
+        let rules = limiter.get().map_or_else(|| Arc::clone(&NO_RULES), Limiter::rules);
         let (now, mut failure, mut wrote) = (SystemTime::now(), None, false);
         let mut append = |text: &[u8]| {
             wrote = true;

@@ -32,9 +32,10 @@ public @interface RateLimited {
   String id() default "null";
 
   /**
-   * An expression that says whether a call that returned has gone well, such as {@code #result}: true
-   * ends its ticket as a success, and false as an error. Without one, an attempt under {@code count:
-   * errors} stays charged, unless the method handles an HTTP request and answers it with a 2xx.
+   * An expression that says whether a call that returned has gone well, such as {@code #result}:
+   * true ends its ticket as a success, and false as an error. Without one, an attempt under {@code
+   * count: errors} stays charged, unless the method handles an HTTP request and answers it with a
+   * 2xx.
    */
   String success() default "null";
 
