@@ -1,7 +1,9 @@
 //! The targets and bodies of the admin API, and a check under whatever they have changed.
 #![no_main]
 
-use sluicegate::{Limiter, ManualClock};
+use std::sync::LazyLock;
+
+use sluicegate::{Emergency, Limiter, ManualClock};
 use sluicegate_fuzz::{REQUEST, START};
 use sluicegate_server::fuzz::FrontEnds;
 
@@ -13,10 +15,16 @@ rules:
   - {name: slots, per: [user], algorithm: concurrency, limit: 9}
 ";
 
+static LIMITER: LazyLock<Limiter> =
+    LazyLock::new(|| Limiter::builder().clock(ManualClock::at(START)).build().unwrap());
+static SERVER: LazyLock<FrontEnds> = LazyLock::new(|| FrontEnds::new(LIMITER.clone()));
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let limiter = Limiter::builder().clock(ManualClock::at(START)).build().unwrap();
-    limiter.live().push(RULES, None, "").unwrap();
-    FrontEnds::new(limiter.clone()).admin_calls(bytes);
-    _ = limiter.check(&REQUEST);
-    serde_json::to_string(&limiter.live().status()).unwrap();
+    let live = LIMITER.live();
+    // It is refused if an earlier input has put one of these names in another set.
+    _ = live.push(RULES, None, "");
+    live.set_emergency(Emergency::Off, None, "").unwrap();
+    SERVER.admin_calls(bytes);
+    _ = LIMITER.check(&REQUEST);
+    serde_json::to_string(&live.status()).unwrap();
 });
