@@ -23,13 +23,15 @@ pub struct Request<'a> {
     pub trace_id: Option<&'a str>,
     /// An HTTP request to read more attributes from. Those in `attributes` outrank them.
     pub http: Option<HttpHead<'a>>,
+    /// Whether it is a call [inside a request](sluicegate::Request::nested) that has been checked.
+    pub is_nested: bool,
 }
 
 impl<'a> Request<'a> {
     /// A request of cost 1.
     #[inline]
     pub fn new(attributes: &'a [Attribute<'a>]) -> Self {
-        Self { attributes, cost: 1, id: None, trace_id: None, http: None }
+        Self { attributes, cost: 1, id: None, trace_id: None, http: None, is_nested: false }
     }
 }
 
@@ -190,5 +192,6 @@ fn decide(
         (None, None) => &[],
     };
     let asked = sluicegate::Request::new(attributes).cost(request.cost).trace_id(trace);
+    let asked = if request.is_nested { asked.nested() } else { asked };
     engine.ask(asked.id(request.id.unwrap_or_default()))
 }

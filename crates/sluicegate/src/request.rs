@@ -61,6 +61,14 @@ impl<'a, N: AsRef<[u8]>, V: AsRef<[u8]>> Request<'a, N, V> {
         self
     }
 
+    /// For a call inside a request that has been checked. A rule that reads none of the call's
+    /// attributes, nor a cost other than 1, has counted that request and is passed over.
+    #[inline(always)]
+    pub fn nested(mut self) -> Self {
+        self.terms.is_nested = true;
+        self
+    }
+
     #[inline(always)]
     pub(crate) fn matching(
         &self,

@@ -109,6 +109,7 @@ fn with_request<T>(mut call: Reader<'_>, decide: impl FnOnce(&Request<'_>) -> T)
     let mut request = Request::new(&attributes);
     (request.cost, request.id) = (call.long(), call.nullable());
     request.trace_id = call.nullable().and_then(|trace| str::from_utf8(trace).ok());
+    request.is_nested = call.flag();
     let has_head = call.flag();
     if has_head {
         let (method, target) = (call.bytes(), call.bytes());

@@ -239,6 +239,9 @@ impl<'a> List<'_, 'a> {
 
     #[inline(always)]
     fn add(&mut self, selected: Selected<'_, 'a>, terms: &Terms) {
+        if terms.is_nested && self.policy.rules().is_blind_to(&selected, terms.cost) {
+            return;
+        }
         let Selected { index, quota, key, bucket, blocked_until, flow } = selected;
         let rule = &self.policy.list[index];
         let (tokens, op) = match terms.cost {

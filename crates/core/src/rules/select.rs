@@ -3,6 +3,8 @@
 use std::cell::OnceCell;
 use std::ops::ControlFlow;
 
+use super::Unit;
+use super::matching::Condition;
 use super::matching::{Attribute, Request};
 use super::selector::{Allowance, Selector, Shortcut};
 use super::{RequestError, Rules};
@@ -47,6 +49,24 @@ pub struct Flow {
 }
 
 impl Rules {
+    /// Whether a rule that applies to a call has read none of its attributes, nor a cost of its own.
+    /// Such a rule has counted the request that the call is part of, and can add nothing to that.
+    #[cold]
+    pub(crate) fn is_blind_to(&self, selected: &Selected<'_, '_>, cost: u64) -> bool {
+        let Selected { index, quota, key, flow, .. } = selected;
+        let selector = &self.selectors.items()[*index];
+        let is_used = |allowance: &Allowance| std::ptr::eq(&allowance.quota, *quota);
+        let reads = |condition: &Condition| condition.attributes(&self.names).next().is_some();
+        let mut overrides = selector.overrides.items().iter();
+        (cost == 1 || self.list[*index].unit == Unit::Requests)
+            && [Key::SHARED, Key::MISSING].contains(key)
+            && flow.is_none()
+            && !reads(&selector.matches)
+            && selector.unless.items().is_empty()
+            && (is_used(&selector.own)
+                || !overrides.any(|own| is_used(&own.allowance) && reads(&own.when)))
+    }
+
     /// Visits each rule that applies to a request, in file order. Of two attributes with one name,
     /// the first counts.
     #[inline(always)]

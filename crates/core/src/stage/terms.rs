@@ -49,6 +49,8 @@ pub struct Terms {
     pub obeys_switch: bool,
     /// The longest that the caller can wait for a turn in a leaky bucket.
     pub max_wait: Micros,
+    /// Whether it is a call inside a request that has been checked.
+    pub is_nested: bool,
 }
 
 impl Terms {
@@ -61,13 +63,15 @@ impl Terms {
             ends_tickets: true,
             obeys_switch: true,
             max_wait: Micros::MAX,
+            is_nested: false,
         }
     }
 
     /// Its cost, if all that it asks is to take that.
     #[inline(always)]
     pub(crate) fn plain_cost(&self) -> Option<u64> {
-        let is_plain = self.action == Action::Take && self.max_wait == Micros::MAX;
+        let is_plain =
+            self.action == Action::Take && self.max_wait == Micros::MAX && !self.is_nested;
         (is_plain && (1..=TOKENS_MAX).contains(&self.cost)).then_some(self.cost)
     }
 

@@ -223,3 +223,27 @@ fn a_handle_and_its_batches_decide_as_matching_does() {
         }
     }
 }
+
+#[test]
+fn a_nested_call_is_counted_only_by_the_rules_that_read_something_of_it() {
+    for (rule, cost, is_counted) in [
+        ("", 1, false),
+        ("per: [ip]", 1, false),
+        ("per: [ip], overrides: [{when: {tier: gold}, limit: 9/day}]", 1, false),
+        ("overrides: [{during: {days: mon-sun}, limit: 2/day}]", 1, false),
+        ("unit: requests", 2, false),
+        ("", 2, true),
+        ("per: [ip]", 2, true),
+        ("per: [user]", 1, true),
+        ("match: {api: pay}", 1, true),
+        ("unless: {path: '*'}", 1, true),
+        ("overrides: [{when: {user: ann}, limit: 2/day}]", 1, true),
+        ("priorities: [{api: pay}]", 1, true),
+    ] {
+        let bench = Bench::new(&format!("{{name: r, limit: 2/day, {rule}}}"));
+        let call =
+            || sluicegate::Request::new(&[("api", "pay"), ("user", "ann")]).cost(cost).nested();
+        let allowed = (0..3).filter(|_| bench.limiter.ask(call()).wait().is_allowed());
+        assert_eq!(allowed.count() < 3, is_counted, "{rule} at cost {cost}");
+    }
+}

@@ -13,6 +13,7 @@ public final class Request {
   private String id;
   private String traceId;
   private HttpHead head;
+  private boolean isNested;
 
   private Request(String[] attributes) {
     this.attributes = attributes;
@@ -95,9 +96,18 @@ public final class Request {
     return this;
   }
 
+  /**
+   * Marks a call inside a request that has been checked. A rule that reads none of the call's
+   * attributes, nor a cost other than 1, has counted that request and is passed over.
+   */
+  public Request nested() {
+    isNested = true;
+    return this;
+  }
+
   Frame frame(int call) {
     Frame frame = Frame.of(call, attributes, count);
-    frame.putLong(cost).putText(id).putText(traceId).putFlag(head != null);
+    frame.putLong(cost).putText(id).putText(traceId).putFlag(isNested).putFlag(head != null);
     return head != null ? head.write(frame) : frame;
   }
 }

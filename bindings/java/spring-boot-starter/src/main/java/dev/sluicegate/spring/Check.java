@@ -37,8 +37,9 @@ final class Check {
     this.report = report;
   }
 
-  static Check ofCall() {
-    return new Check(Request.of(), null);
+  /** The check of a call, which may be made while an HTTP request is served. */
+  static Check ofCall(boolean isNested) {
+    return new Check(isNested ? Request.of().nested() : Request.of(), null);
   }
 
   /** The check of an HTTP request, whose admission is given to {@code report}. */

@@ -18,7 +18,7 @@ record LimitedCall(
   Check check(Check ofHttpRequest) {
     return ofHttpRequest != null && ofHttpRequest.claim(invocation.getMethod())
         ? ofHttpRequest
-        : Check.ofCall();
+        : Check.ofCall(ofHttpRequest != null);
   }
 
   Request request(Check check) {

@@ -58,7 +58,8 @@ final class ReactiveFilter implements WebFilter, Ordered {
     ServerHttpResponse response = exchange.getResponse();
     Check check = Check.ofHttp(describe(exchange), reply -> report(reply, response));
     response.beforeCommit(() -> Mono.fromRunnable(check::committed));
-    Supplier<Mono<Void>> serve = () -> chain.filter(exchange);
+    Supplier<Mono<Void>> serve =
+        () -> chain.filter(exchange).contextWrite(context -> context.put(Check.class, check));
     return handler(exchange)
         .map(method -> leaveTo(method, check, exchange, chain))
         .switchIfEmpty(Mono.fromSupplier(() -> decideNow(check, response, serve)))
