@@ -78,6 +78,7 @@ impl Membership {
     }
 
     /// This node.
+    #[inline]
     pub fn node(&self) -> NodeId {
         self.node
     }

@@ -22,8 +22,9 @@ pub struct Policy {
     pub(crate) lacks_rules: bool,
     /// False if a request that any rule matches is sure to meet a stage or a shadow rule.
     pub(crate) may_only_take: bool,
-    /// Whether any rule has `usage`.
+    /// Whether any rule has `usage`, and whether any has `priorities` or `fair`.
     pub(crate) has_meters: bool,
+    pub(crate) has_fair_shares: bool,
 }
 
 pub(crate) struct CompiledRule {
@@ -80,6 +81,10 @@ impl Policy {
         let is_in_the_way = |(index, rule)| !may_take(rule) && rules.applies_to_all(index);
         Self {
             may_only_take: list.iter().any(may_take) && !list.iter().enumerate().any(is_in_the_way),
+            has_fair_shares: list
+                .iter()
+                .flat_map(|rule| &rule.stages)
+                .any(|it| it.sharing.is_some()),
             has_meters: rules.list().iter().any(|rule| rule.usage.is_some()),
             list,
             index_of: Arc::new(names.into_iter().zip(0..).collect()),

@@ -27,6 +27,7 @@ rules:
   - {{ name: user, match: {{ user: '*' }}, per: [user], limit: {limit}/min }}
   - {{ name: merchant, match: {{ merchant: '*' }}, per: [merchant], algorithm: sliding-window, limit: {limit}0/10s }}
   - {{ name: calls, match: {{ api: pay }}, per: [merchant], algorithm: concurrency, limit: {limit}, hold: 2s }}
+  - {{ name: banned, match: {{ bot: '*' }}, per: [bot], limit: 0/s }}
   - {{ name: device, match: {{ device: '*' }}, per: [device], algorithm: fixed-window, limit: {limit}/10s }}
   - {{ name: flow, match: {{ param_flow_id: 1 }}, per: [param], algorithm: leaky-bucket, limit: {limit}/s, max_wait: 10ms }}
 "
@@ -63,7 +64,9 @@ fn pay(server: &Sluicegate) {
 pub fn run() {
     let server = launch(&rules(0)).listen("grpc").listen("sentinel").start();
     let loads = [
-        ("resp", &["user=u-{key}"][..], EVER_NEW, 10_000.0),
+        ("resp", &["user=u-{key}"][..], EVER_NEW, 9500.0),
+        // These fill the denial log within the first minutes, and then turn it over.
+        ("resp", &["bot=b-{key}"], EVER_NEW, 500.0),
         ("resp", &["merchant=m-{key}"], "zipf:100000", 5000.0),
         ("http", &["api=pay", "merchant=m-{key}"], "zipf:100000", 1000.0),
         ("grpc", &["domain=shop", "device=d-{key}"], EVER_NEW, 500.0),

@@ -2,7 +2,7 @@
 //!
 //! Each server has one core and the load another. It needs `sluicegate` beside this program, and
 //! `redis-server`, `redis-benchmark`, `throttlecrab-server`, `gubernator`, `nginx`, `wrk` and `taskset`
-//! on PATH. An argument of `resp`, `http` or `disk` runs only that part.
+//! on PATH. An argument of `resp`, `algorithms`, `http` or `disk` runs only that part.
 
 mod floor;
 mod load;
@@ -26,11 +26,12 @@ fn main() -> Result<()> {
     let parts: &[fn() -> Result<()>] =
         match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["floor", protocol, port] => return floor::serve(protocol, port.parse()?),
-            [] => &[resp, http, disk],
+            [] => &[resp, algorithms, http, disk],
             ["resp"] => &[resp],
+            ["algorithms"] => &[algorithms],
             ["http"] => &[http],
             ["disk"] => &[disk],
-            _ => bail!("usage: servers [resp|http|disk]"),
+            _ => bail!("usage: servers [resp|algorithms|http|disk]"),
         };
     load::pin()?;
     parts.iter().try_for_each(|part| part())
@@ -79,6 +80,29 @@ fn resp() -> Result<()> {
         )?;
     }
     Ok(())
+}
+
+/// A rule with tickets seals one for each admission, and nothing here ends them.
+fn algorithms() -> Result<()> {
+    let rules = [
+        ("Token bucket", ""),
+        ("Fixed window", "algorithm: fixed-window"),
+        ("Sliding window", "algorithm: sliding-window"),
+        ("Warm-up", "warm_up: {period: 30s}"),
+        ("Anomaly detection", "anomaly: true"),
+        ("`lock_for`", "lock_for: 1min"),
+        ("Breaker, with a ticket", "breaker: true"),
+    ];
+    let start = |(name, fields)| Ok((name, servers::sluicegate_with("resp", "", fields)?));
+    let running = rules.into_iter().map(start).collect::<Result<Vec<_>>>()?;
+    let load = || Load::RedisBenchmark {
+        command: "SG.CHECK 1 user u:__rand_int__".into(),
+        depth: 64,
+        requests: 320_000,
+    };
+    let contenders: Vec<_> =
+        running.iter().map(|(name, server)| Contender { name, server, load: load() }).collect();
+    compare("Each kind of rule through RESP, pipelines of 64", &contenders)
 }
 
 fn http() -> Result<()> {

@@ -11,9 +11,6 @@ use tempfile::TempDir;
 
 const CORE: &str = "0";
 
-const RULES: &str =
-    "attributes: {user: {header: user}}\nrules: [{name: user, per: [user], limit: 100/min}]";
-
 /// The usual one. KEYS: the bucket. ARGV: burst, tokens a second, cost. Reply: allowed, remaining.
 const TOKEN_BUCKET: &str = "
 local time = redis.call('TIME')
@@ -64,10 +61,18 @@ impl Running {
 
 /// With default settings, in which metrics and the data directory are on, but for `flags`.
 pub fn sluicegate(front_end: &str, flags: &str) -> Result<Running> {
+    sluicegate_with(front_end, flags, "")
+}
+
+/// The same, with further `fields` in its rule.
+pub fn sluicegate_with(front_end: &str, flags: &str, fields: &str) -> Result<Running> {
+    let rules = format!(
+        "attributes: {{user: {{header: user}}}}\nrules: [{{name: user, per: [user], limit: 100/min, {fields}}}]"
+    );
     let other = if front_end == "http" { "resp" } else { "http" };
     let arguments =
         format!("serve --rules rules.yaml --{front_end} 127.0.0.1:{{port}} --{other} off {flags}");
-    start(sluicegate_bench::binary(), &arguments, &[("rules.yaml", RULES)])
+    start(sluicegate_bench::binary(), &arguments, &[("rules.yaml", &rules)])
 }
 
 pub fn floor(protocol: &str) -> Result<Running> {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::Algorithm;
-use crate::{Concurrency, Fit, HoldId, Level, Op, Timestamp, Verdict};
+use crate::{Concurrency, Fit, HoldId, Level, Micros, Op, Timestamp, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Hold {
@@ -19,6 +19,9 @@ pub(super) struct Hold {
 pub(super) struct Holds {
     pub(super) open: VecDeque<Hold>,
     pub(super) total: u64,
+    /// When the latest was released. A key in steady use is thereby not dropped between its calls.
+    #[serde(skip)]
+    released_at: Timestamp,
 }
 
 impl Holds {
@@ -27,7 +30,7 @@ impl Holds {
     }
 
     pub(super) fn empty_at(&self) -> Timestamp {
-        self.open.back().map_or(Timestamp::EPOCH, |hold| hold.ends)
+        self.open.back().map_or(self.released_at, |hold| hold.ends)
     }
 }
 
@@ -79,12 +82,12 @@ impl Algorithm for Concurrency {
     fn take(&self, holds: &mut Holds, tokens: u64, op: Op, now: Timestamp) -> Timestamp {
         let ends = now + self.hold;
         if let Op::Hold(id) = op {
-            let index = holds
-                .open
-                .iter()
-                .rposition(|hold| hold.ends <= ends)
-                .map_or(0, |before| before + 1);
-            holds.open.insert(index, Hold { id, ends, tokens });
+            let hold = Hold { id, ends, tokens };
+            if holds.empty_at() <= ends {
+                holds.open.push_back(hold);
+            } else {
+                holds.open.insert(holds.open.partition_point(|hold| hold.ends <= ends), hold);
+            }
             holds.total += tokens;
         }
         ends
@@ -95,10 +98,14 @@ impl Algorithm for Concurrency {
         holds: &mut Holds,
         _tokens: u64,
         op: Op,
-        _now: Timestamp,
+        now: Timestamp,
         verdict: &mut Verdict,
     ) {
         if let Op::Release { id, at } = op {
+            holds.released_at = now;
+            if let Some(hold) = holds.open.pop_front_if(|hold| hold.id == id && hold.ends == at) {
+                return holds.total -= hold.tokens;
+            }
             let first = holds.open.partition_point(|hold| hold.ends < at);
             let offset = holds
                 .open
@@ -115,7 +122,7 @@ impl Algorithm for Concurrency {
     fn level(&self, holds: &Holds, now: Timestamp) -> Level {
         Level {
             remaining: self.limit.saturating_sub(holds.total),
-            reset: holds.empty_at().since(now),
+            reset: holds.open.back().map_or(Micros::ZERO, |hold| hold.ends.since(now)),
         }
     }
 }

@@ -61,11 +61,13 @@ impl WarmUp {
         self.warm_token_time() / (cold + (1.0 - cold) * risen)
     }
 
-    /// Books `time`, or gives it back if it is negative.
-    fn book(&self, state: &mut Warmth, time: f64) {
+    /// Books the time of so many tokens, or gives it back if they are negative.
+    fn book(&self, state: &mut Warmth, tokens: f64) {
+        let token_time = self.token_time(state);
+        let time = tokens * token_time;
         // Warmth beyond the period keeps a warm bucket warm between two requests.
         let period = self.period.0 as f64;
-        let most = period + (period / STEPS).max(2.0 * self.token_time(state));
+        let most = period + (period / STEPS).max(2.0 * token_time);
         state.booked += time;
         state.warmth = (state.warmth + 2.0 * time).clamp(0.0, most);
     }
@@ -101,7 +103,7 @@ impl Algorithm for WarmUp {
     }
 
     fn take(&self, state: &mut Warmth, tokens: u64, _op: Op, now: Timestamp) -> Timestamp {
-        self.book(state, tokens as f64 * self.token_time(state));
+        self.book(state, tokens as f64);
         now
     }
 
@@ -115,7 +117,7 @@ impl Algorithm for WarmUp {
     ) {
         match op {
             Op::Refund | Op::Undo { .. } => {
-                self.book(state, -(tokens as f64 * self.token_time(state)));
+                self.book(state, -(tokens as f64));
                 self.advance(state, now);
             }
             Op::Lease(renewal) if self.is_warm(state) && self.max_wait == Micros::ZERO => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::sequel::Sequel;
-use super::{Receipt, RequestState, Ruling, ids, ruling};
+use super::{Receipt, RequestState, Ruling, ids, out_of_line, ruling};
 use crate::op::{BucketOp, BucketOps, Operation, Role};
 use crate::policy::Policy;
 use crate::store::Verdicts;
@@ -79,11 +79,17 @@ pub(super) fn conclude<C: Conclude>(
     state: RequestState,
     done: C,
 ) -> C::Output {
-    let decided = match sequel {
-        Some(sequel) if state.is_staged => conclude_stages(sequel, policy, ops, state),
-        _ => Decided::of(ops, None, state.began.wall),
-    };
-    done.conclude(policy, decided)
+    let (mut own, mut receipt) = (ops.len(), None);
+    if let Some(sequel) = sequel.filter(|_| state.is_staged) {
+        if ops.last().is_some_and(|last| last.role == Role::Id) {
+            return out_of_line(move || {
+                done.conclude(policy, conclude_id(sequel, policy, ops, state))
+            });
+        }
+        let admitted = !ops.iter().any(BucketOp::denies);
+        (own, receipt) = conclude_stages(sequel, policy, ops, &state, (admitted, false));
+    }
+    done.conclude(policy, Decided::of(&ops[..own], receipt, state.began.wall))
 }
 
 impl<'a, O: Operation> Decided<'a, O> {
@@ -120,51 +126,57 @@ impl Decided<'_> {
     }
 }
 
+/// Tells the stages what became of a request, which may be the repeat of one that they have heard of.
+/// Gives the number of the rules' own operations, which it moves to the front, and the receipt.
 #[inline(never)]
-fn conclude_stages<'a>(
+fn conclude_stages(
+    sequel: &Sequel,
+    policy: &Arc<Policy>,
+    ops: &mut [BucketOp<'_>],
+    state: &RequestState,
+    (admitted, is_repeat): (bool, bool),
+) -> (usize, Option<Box<Receipt>>) {
+    let began = state.began;
+    if !is_repeat && ops.iter().any(|op| op.role != Role::Plain) {
+        sequel.follow(policy, ops, admitted, began);
+    }
+    let receipt = state.id.filter(|_| admitted).and_then(|id| Receipt::of(ops, id, began.wall));
+    let stages_of = |op: &BucketOp<'_>| policy.list[op.rule? as usize].stages.as_deref();
+    for position in 0..if policy.has_fair_shares { ops.len() } else { 0 } {
+        let stages = stages_of(&ops[position]).filter(|_| !ops[position].is_secondary);
+        if let Some(sharing) = stages.and_then(|stages| stages.sharing.as_ref()) {
+            sharing.hear(ops, position, (admitted, is_repeat), policy.rules(), began.wall);
+        }
+    }
+    let ops = ruling::fold(ops);
+    for op in ops {
+        if let Some(stages) = stages_of(op) {
+            stages.after(op, admitted, began.wall);
+        }
+    }
+    (ops.len(), receipt)
+}
+
+/// Concludes a request whose last operation is on the record of its id.
+#[inline(never)]
+fn conclude_id<'a>(
     sequel: &Sequel,
     policy: &Arc<Policy>,
     ops: &'a mut [BucketOp<'_>],
     state: RequestState,
 ) -> Decided<'a> {
     let (admitted, began) = (!ops.iter().any(BucketOp::denies), state.began);
-    let (record, ops) = match ops {
-        [.., last] if last.role == Role::Id => {
-            let (record, ops) = ops.split_last_mut().expect("there is a last");
-            (Some(&*record), ops)
-        }
-        _ => (None, ops),
-    };
+    let (record, ops) = ops.split_last_mut().expect("there is a last");
     // Where the store is too far behind, the rules' own operations say so.
-    let known = record
-        .filter(|record| record.denies() && (record.cause == Reason::Limit || ops.is_empty()));
-    if let Some(ruling) = known.and_then(|_| ids::lock_on_errors(ops)) {
+    let is_known = record.denies() && (record.cause == Reason::Limit || ops.is_empty());
+    if let Some(ruling) = is_known.then(|| ids::lock_on_errors(ops)).flatten() {
         return Decided { ruling, ..Decided::of(&[], None, began.wall) };
     }
-    if known.is_none() {
-        sequel.follow(policy, ops, admitted, began);
-    }
-    let receipt = state.id.filter(|_| admitted).and_then(|id| Receipt::of(ops, id, began.wall));
-    let admission =
-        record.filter(|_| admitted).map(|record| (record, sequel.admission(policy, ops, true)));
-    for position in 0..ops.len() {
-        let rule = ops[position].rule.filter(|_| !ops[position].is_secondary);
-        if let Some(stages) = rule.and_then(|rule| policy.list[rule as usize].stages.as_ref())
-            && let Some(sharing) = &stages.sharing
-        {
-            let is_repeat = known.is_some();
-            sharing.hear(ops, position, (admitted, is_repeat), policy.rules(), began.wall);
-        }
-    }
-    let ops = ruling::fold(ops);
-    for op in ops {
-        if let Some(stages) = op.rule.and_then(|rule| policy.list[rule as usize].stages.as_ref()) {
-            stages.after(op, admitted, began.wall);
-        }
-    }
-    let decided = Decided::of(ops, receipt, began.wall);
-    if let Some((record, admission)) = admission {
+    let admission = admitted.then(|| sequel.admission(policy, ops, true));
+    let (own, receipt) = conclude_stages(sequel, policy, ops, &state, (admitted, is_known));
+    let decided = Decided::of(&ops[..own], receipt, began.wall);
+    if let Some(admission) = admission {
         sequel.keep_answer(record, admission, &decided.ruling, began);
     }
-    known.map_or(decided, |record| ids::answer_again(record, Ruling::of(ops.iter()), began.wall))
+    if is_known { ids::answer_again(record, decided.ruling, began.wall) } else { decided }
 }

@@ -92,6 +92,7 @@ fn has_less_left<O: Operation>(one: &O, other: &O) -> bool {
 
 /// Makes each stage's refusal a verdict, and folds each secondary operation into its rule's own.
 /// Returns the rules' own.
+#[inline(always)]
 pub(super) fn fold<'l, 'k>(ops: &'l mut [BucketOp<'k>]) -> &'l [BucketOp<'k>] {
     let mut kept = 0;
     for position in 0..ops.len() {
@@ -105,33 +106,38 @@ pub(super) fn fold<'l, 'k>(ops: &'l mut [BucketOp<'k>]) -> &'l [BucketOp<'k>] {
         }
         let [own, secondary] =
             ops.get_disjoint_mut([kept - 1, position]).expect("a secondary follows its rule's own");
-        if secondary.is_degraded() && secondary.charge.mode == own.charge.mode {
-            own.place = secondary.place;
-        }
-        if secondary.role == Role::Total
-            && secondary.place != Place::Answered
-            && !secondary.is_degraded()
-        {
-            own.payload = Some(to_payload(&secondary.verdict.level.total()));
-        }
-        // A total limits nothing, and a lock has had its say unless the store could not be asked.
-        if secondary.role == Role::Total
-            || (secondary.role == Role::Lock && secondary.cause == Reason::Locked)
-        {
-            continue;
-        }
-        if secondary.charge.mode == Mode::Shadow && own.charge.mode == Mode::Enforce {
-            own.flagged |= !secondary.verdict.fit.fits();
-            continue;
-        }
-        if secondary.verdict.fit > own.verdict.fit {
-            (own.verdict.fit, own.cause) = (secondary.verdict.fit, secondary.cause);
-        }
-        let level = &mut own.verdict.level;
-        level.remaining = level.remaining.min(secondary.verdict.level.remaining);
-        if let Fit::RetryIn(wait) = own.verdict.fit {
-            level.reset = level.reset.max(wait);
-        }
+        fold_into(own, secondary);
     }
     &ops[..kept]
+}
+
+#[inline(never)]
+fn fold_into(own: &mut BucketOp<'_>, secondary: &BucketOp<'_>) {
+    if secondary.is_degraded() && secondary.charge.mode == own.charge.mode {
+        own.place = secondary.place;
+    }
+    if secondary.role == Role::Total
+        && secondary.place != Place::Answered
+        && !secondary.is_degraded()
+    {
+        own.payload = Some(to_payload(&secondary.verdict.level.total()));
+    }
+    // A total limits nothing, and a lock has had its say unless the store could not be asked.
+    if secondary.role == Role::Total
+        || (secondary.role == Role::Lock && secondary.cause == Reason::Locked)
+    {
+        return;
+    }
+    if secondary.charge.mode == Mode::Shadow && own.charge.mode == Mode::Enforce {
+        own.flagged |= !secondary.verdict.fit.fits();
+        return;
+    }
+    if secondary.verdict.fit > own.verdict.fit {
+        (own.verdict.fit, own.cause) = (secondary.verdict.fit, secondary.cause);
+    }
+    let level = &mut own.verdict.level;
+    level.remaining = level.remaining.min(secondary.verdict.level.remaining);
+    if let Fit::RetryIn(wait) = own.verdict.fit {
+        level.reset = level.reset.max(wait);
+    }
 }

@@ -249,7 +249,7 @@ impl<'a> BucketOp<'a> {
     }
 
     /// A further charge for the same rule and key, to the bucket of this name in the charge's family.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn secondary(&self, bucket: RuleName, charge: Charge) -> Self {
         let key_hash = self.id ^ self.bucket.salt(self.charge.quota.family());
         let id = key_hash ^ bucket.salt(charge.quota.family());
@@ -279,6 +279,7 @@ impl<'a> BucketOp<'a> {
     }
 
     /// Makes a stage's refusal the verdict, unless the bucket's own is worse.
+    #[inline]
     pub(crate) fn absorb_refusal(&mut self) {
         let wait = std::mem::take(&mut self.refusal);
         if wait == Micros::ZERO {

@@ -134,6 +134,12 @@ impl KeyBaseline {
         Self { second, requests: 0, busy_second: second, usual, streak: 0, allowance: None }
     }
 
+    /// The second being counted.
+    #[inline]
+    pub fn second(&self) -> u64 {
+        self.second
+    }
+
     /// Counts a request in the second that it has [caught up](Self::catch_up) with.
     #[inline]
     pub fn count(&mut self) {

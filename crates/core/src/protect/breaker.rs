@@ -82,6 +82,8 @@ pub struct Circuit {
     since: Timestamp,
     /// When a call last ended or a probe was last admitted.
     used_at: Timestamp,
+    /// By when its last slow or failed call has left the window.
+    bad_until: Timestamp,
 }
 
 #[derive(Clone, Debug)]
@@ -221,7 +223,11 @@ impl Circuit {
                 }
                 let slice = &mut slices[current as usize % SLICES];
                 *slice = slice.plus(&counts);
-                slices.iter().fold(Counts::default(), Counts::plus).verdict(breaker)?
+                if !is_good {
+                    self.bad_until = now + Micros(width.saturating_mul(SLICES as u64));
+                }
+                let total = || slices.iter().fold(Counts::default(), Counts::plus);
+                (now < self.bad_until).then(total)?.verdict(breaker)?
             }
             State::Tripped { successes, .. } if is_good => {
                 *successes += 1;

@@ -21,6 +21,7 @@ use thread_local::ThreadLocal;
 
 use super::log::{Event, Log};
 use crate::membership::NodeId;
+use crate::memory::lock::Lock;
 use crate::op::BucketOp;
 use crate::{Micros, Operation, Reason, RuleName, Timestamp};
 
@@ -65,7 +66,7 @@ pub(super) struct Adapter {
 struct State {
     /// Rises whenever the controller may scale a quota differently.
     version: AtomicU64,
-    threads: ThreadLocal<Mutex<Local>>,
+    threads: ThreadLocal<Lock<Local>>,
     control: Mutex<Control>,
 }
 

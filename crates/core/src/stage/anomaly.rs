@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::protect::{Anomaly, KeyBaseline, RuleBaseline, Shift};
 use crate::rules::{Rules, Scope};
@@ -13,7 +13,7 @@ use thread_local::ThreadLocal;
 
 use super::keyed::{Entry, Keyed};
 use super::log::{Event, Log};
-use crate::op::BucketOp;
+use crate::op::{BucketOp, BucketOps};
 use crate::{Micros, RuleName, Timestamp};
 
 /// A key that is held near its usual demand.
@@ -55,13 +55,18 @@ pub(super) struct Seen {
     pub(super) keys: Keyed<KeyBaseline>,
     /// Only the tick writes it.
     rule_baseline: ArcSwap<RuleBaseline>,
-    /// Each thread's requests in this second, from keys that are not tightened.
+    /// Its second, which is all that most requests need of it.
+    second: AtomicU64,
     requests: ThreadLocal<Count>,
 }
 
+/// One thread's requests from keys that are not tightened, and how many of them the tick has seen.
 #[derive(Default)]
 #[repr(align(64))]
-struct Count(AtomicU64);
+struct Count {
+    counted: AtomicU64,
+    seen: AtomicU64,
+}
 
 impl Anomalies {
     pub(super) fn new(
@@ -79,56 +84,61 @@ impl Anomalies {
         }
     }
 
-    /// Counts the operation's request, and returns the operation that holds its key back if that is tightened.
-    #[inline]
-    pub(super) fn watch<'a>(
-        &self,
-        own: &BucketOp<'a>,
-        log: &Log,
-        now: Timestamp,
-    ) -> Option<BucketOp<'a>> {
-        if !own.takes {
-            let allowance =
-                self.seen.keys.if_marked(&own.key, |baseline| baseline.allowance())??;
-            return self.restraint(own, allowance, Op::Peek);
-        }
-        let rule_baseline = self.seen.rule_baseline.load();
-        let count = |baseline: &mut KeyBaseline| {
-            let shift = baseline.catch_up(&self.settings, &rule_baseline);
-            baseline.count();
-            (shift, baseline.allowance())
+    /// Counts the request of the last operation, and adds one that holds its key back if that is tightened.
+    #[inline(never)]
+    pub(super) fn watch(&self, ops: &mut BucketOps<'_>, log: &Log, now: Timestamp) {
+        let (Some(own), seen) = (ops.last(), &*self.seen) else { return };
+        let allowance = if own.takes {
+            let (second, mut shift) = (seen.second.load(Acquire), None);
+            let count = |baseline: &mut KeyBaseline| {
+                if baseline.second() < second {
+                    shift = baseline.catch_up(&self.settings, &seen.rule_baseline.load());
+                }
+                baseline.count();
+                baseline.allowance().unwrap_or(0)
+            };
+            let new = || KeyBaseline::new(&seen.rule_baseline.load());
+            let allowance = seen.keys.update(&own.key, new, count).filter(|&it| it > 0);
+            if let Some(shift) = shift {
+                report(log, &own.key, shift, now);
+            }
+            if allowance.is_none() {
+                let requests = &seen.requests.get_or_default().counted;
+                requests.store(requests.load(Relaxed) + 1, Relaxed);
+            }
+            allowance
+        } else {
+            seen.keys.if_marked(&own.key, |baseline| baseline.allowance()).flatten()
         };
-        let (shift, allowance) = self
-            .seen
-            .keys
-            .update(&own.key, || KeyBaseline::new(&rule_baseline), count)
-            .unwrap_or_default();
-        if let Some(shift) = shift {
-            report(log, &own.key, shift, now);
+        if let Some(allowance) = allowance {
+            self.restrain(ops, allowance);
         }
-        if allowance.is_none() {
-            self.seen.requests.get_or_default().0.fetch_add(1, Relaxed);
-        }
-        self.restraint(own, allowance?, Op::Take)
     }
 
     #[cold]
-    fn restraint<'a>(&self, own: &BucketOp<'a>, allowance: u64, op: Op) -> Option<BucketOp<'a>> {
-        let bucket = TokenBucket { rate: Rate::new(allowance, Micros::SECOND)?, burst: allowance };
-        let charge =
-            Charge { quota: Quota::TokenBucket(bucket), tokens: 1, op, mode: self.settings.mode };
-        let mut restraint = own.secondary(self.buckets, charge);
-        restraint.scope = Scope::Node;
-        Some(restraint)
+    fn restrain(&self, ops: &mut BucketOps<'_>, allowance: u64) {
+        let (Some(own), Some(rate)) = (ops.last(), Rate::new(allowance, Micros::SECOND)) else {
+            return;
+        };
+        let quota = Quota::TokenBucket(TokenBucket { rate, burst: allowance });
+        let op = if own.takes { Op::Take } else { Op::Peek };
+        let restraint =
+            own.secondary(self.buckets, Charge { quota, tokens: 1, op, mode: self.settings.mode });
+        ops.push(BucketOp { scope: Scope::Node, ..restraint });
     }
 
     pub(super) fn tick(&self, log: &Log, now: Timestamp) {
-        let Seen { keys, rule_baseline: shared, requests } = &*self.seen;
+        let Seen { keys, rule_baseline: shared, requests, .. } = &*self.seen;
         let (mut rule_baseline, second) = (**shared.load(), now.0 / Micros::SECOND.0);
         if second > rule_baseline.second() {
-            let requests = requests.iter().map(|count| count.0.swap(0, Relaxed)).sum();
+            let new = |count: &Count| {
+                let counted = count.counted.load(Relaxed);
+                counted.saturating_sub(count.seen.fetch_max(counted, Relaxed))
+            };
+            let requests = requests.iter().map(new).sum();
             rule_baseline.advance(&self.settings, requests, second);
             shared.store(Arc::new(rule_baseline));
+            self.seen.second.store(second, Release);
             // A tightened key that has gone silent is released all the same.
             for (key, shift) in
                 keys.each_marked(|baseline| baseline.catch_up(&self.settings, &rule_baseline))

@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::Key;
+use crate::memory::lock::Lock;
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 /// The most keys that one rule's breaker, or its anomaly detection, keeps.
@@ -37,12 +37,12 @@ pub(super) struct Keyed<T> {
 struct Shard<T> {
     /// How many entries are marked; written under the lock, and read without it.
     marked: AtomicUsize,
-    entries: Mutex<HashMap<KeyBytes, T>>,
+    entries: Lock<HashMap<KeyBytes, T>>,
 }
 
 impl<T> Default for Keyed<T> {
     fn default() -> Self {
-        let shard = |_| Shard { marked: AtomicUsize::new(0), entries: Mutex::default() };
+        let shard = |_| Shard { marked: AtomicUsize::new(0), entries: Lock::default() };
         Self { shards: Box::new(std::array::from_fn(shard)), swept: AtomicUsize::new(0) }
     }
 }

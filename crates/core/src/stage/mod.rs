@@ -144,6 +144,7 @@ impl Stages {
     }
 
     /// Sets the quota that the key has now, from the one that the rules give it.
+    #[inline(always)]
     pub(crate) fn scale(&self, charge: &mut Charge) {
         if let Some((clients, divisor)) = &self.clients {
             charge.quota = charge.quota.scaled(clients.load(Relaxed), *divisor);
@@ -178,22 +179,22 @@ impl Stages {
         if let Some(breakers) = self.breakers.as_ref().filter(|_| terms.ends_tickets) {
             breakers.admit(own, context.now);
         }
-        let anomalies = self.anomalies.as_ref().filter(|_| own.charge.op.is_admission());
-        if let Some(restraint) = anomalies.and_then(|it| it.watch(own, &self.log, context.now)) {
-            ops.push(restraint);
+        if let Some(anomalies) = self.anomalies.as_ref().filter(|_| own.charge.op.is_admission()) {
+            anomalies.watch(ops, &self.log, context.now);
         }
         if let (Some(sharing), Some(flow)) = (&self.sharing, flow) {
             sharing.admit(&mut ops[position], flow, rules, context.now);
         }
-        let own = &ops[position];
-        if let Some(pace) = self.warm_up.and_then(|warming| pace(&own.charge.quota, warming)) {
-            let charge = Charge { quota: Quota::WarmUp(pace), ..own.charge };
-            ops.push(own.secondary(own.bucket, charge));
+        if let Some(warming) = &self.warm_up {
+            add_pace(ops, position, warming);
         }
-        self.add_readings(ops, position, rules, context.now);
+        if self.lockout.is_some() || self.meter.is_some() {
+            self.add_readings(ops, position, rules, context.now);
+        }
     }
 
     /// Adds to a rule's own operation, at `position`, those on its key's lock and total.
+    #[inline(never)]
     pub(crate) fn add_readings(
         &self,
         ops: &mut BucketOps<'_>,
@@ -224,6 +225,7 @@ impl Stages {
     }
 
     /// Adds to the last operation, which resets a key, those that lift its lock. Its totals stay.
+    #[inline(never)]
     pub(crate) fn add_resets(&self, ops: &mut BucketOps<'_>) {
         if let (Some(lockout), Some(own)) = (&self.lockout, ops.last()) {
             let resets = [Some(lockout.on_lock(own, Op::Reset)), lockout.on_errors(own, Op::Reset)];
@@ -258,6 +260,7 @@ impl Stages {
     }
 
     /// Learns what became of the rule's own operation, in a request that began at `began`.
+    #[inline(always)]
     pub(crate) fn after(&self, op: &BucketOp<'_>, admitted: bool, began: Timestamp) {
         if let Some(adapter) = &self.adapter {
             adapter.after(op, admitted);
@@ -308,11 +311,17 @@ impl Stages {
     }
 }
 
-/// The pace that warms `quota` up; `None` if it has no rate.
-fn pace(quota: &Quota, Warming { period, cold_factor_permille }: Warming) -> Option<WarmUp> {
-    let (saves, max_wait) = match quota {
+/// Adds the pace that warms up the operation at `position`, if its quota has a rate.
+#[inline(never)]
+fn add_pace(ops: &mut BucketOps<'_>, position: usize, warming: &Warming) -> Option<()> {
+    let (own, &Warming { period, cold_factor_permille }) = (&ops[position], warming);
+    let (saves, max_wait) = match &own.charge.quota {
         Quota::LeakyBucket(queue) => (Micros::ZERO, queue.max_wait),
-        _ => (quota.period()?, Micros::ZERO),
+        quota => (quota.period()?, Micros::ZERO),
     };
-    Some(WarmUp { rate: quota.rate()?, period, cold_factor_permille, saves, max_wait })
+    let pace =
+        WarmUp { rate: own.charge.quota.rate()?, period, cold_factor_permille, saves, max_wait };
+    let secondary = own.secondary(own.bucket, Charge { quota: Quota::WarmUp(pace), ..own.charge });
+    ops.push(secondary);
+    Some(())
 }
