@@ -32,8 +32,12 @@ local deadline, is_full, is_plain, steps, lines, positions, parents = cmsgpack.u
 if now > deadline then return { now } end
 local reply = { now, 0 }
 
--- A key outlives its usage by a second. Redis would write some whole numbers with an exponent.
+-- A key outlives its usage by one or two seconds. Redis would write some whole numbers with an exponent.
+local ttls = {}
 local function ttl_ms(micros)
   micros = micros < 0 and 0 or micros > MICROS_MAX and MICROS_MAX or micros
-  return string.format('%d', (micros - micros % 1000) / 1000 + 1000)
+  local millis = (micros - micros % 1e6) / 1000 + 2000
+  local text = ttls[millis] or string.format('%d', millis)
+  ttls[millis] = text
+  return text
 end
