@@ -29,6 +29,13 @@ pub struct Claimant {
     pub nonce: u32,
 }
 
+impl Claimant {
+    /// Whether the two are different tries of one request.
+    pub fn is_retry_of(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint && self.nonce != other.nonce
+    }
+}
+
 /// What to do to a record. Each but those on stamps gives back the [`Record`] if there is one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RecordOp {
@@ -39,21 +46,19 @@ pub enum RecordOp {
     Reserve(Claimant),
     /// As `Claim`, but makes no record.
     Recall(Claimant),
-    /// Makes the record or, if it is the claimant's own, confirms it and replaces its payload. It may be
-    /// sent twice.
+    /// Makes the record or, if it is the claimant's own, confirms it and replaces its payload. Another
+    /// try's counts as replayed. It may be sent twice.
     Write(Claimant),
     /// Fits if the record has no final cost, which the charge's tokens become if the request is admitted.
     Settle,
-    /// For a claimant that was admitted without the store. Fits unless another try of the same request
-    /// has the record, and makes one if the request is admitted. It may be sent twice.
-    Adopt(Claimant),
     /// For a claimant that was denied without the store. Fits unless the record is its own and somebody
     /// has been told of it, and forgets its own if the request is admitted. It may be sent twice.
     Withdraw(Claimant),
     /// Fits unless the record is of this batch and lists the position that the charge's tokens give, which
-    /// is below 256. Lists it if the request is admitted, and forgets any other batch.
+    /// is below 256. Lists it if the request is admitted, and forgets any other batch. One that does not
+    /// fit relies on the charge before it, and lists the position a second time.
     Stamp(u32),
-    /// Fits where `Stamp` does not, and strikes the position out if the request is admitted.
+    /// Fits if the position is listed just once, and strikes it out if the request is admitted.
     Unstamp(u32),
 }
 

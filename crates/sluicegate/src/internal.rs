@@ -136,7 +136,7 @@ mod served {
     use sluicegate_core::changelog::{LogCall, LogReply};
     use sluicegate_core::engine::Decided;
     use sluicegate_core::membership::Membership;
-    use sluicegate_core::store::{Failure, StoreRequest, Verdicts};
+    use sluicegate_core::store::{Failure, FailureKind, StoreRequest, Verdicts};
     use sluicegate_stores::Sealing;
     use sluicegate_stores::remote::{Served, ServedStore};
 
@@ -153,6 +153,9 @@ mod served {
     impl ServedStore for Limiter {
         fn apply(&self, request: StoreRequest) -> Served<Result<Verdicts, Failure>> {
             let read = |decided: Decided<'_>| match decided.ops.iter().any(|op| op.is_degraded()) {
+                true if decided.ops[0].lacks_room => {
+                    Err(Failure::new(FailureKind::Full, "the token server's own store is full"))
+                }
                 true => Err(Failure::unknown("the token server cannot reach its own store")),
                 false => Ok(decided.verdicts()),
             };

@@ -58,23 +58,15 @@ impl Usage {
     }
 
     pub(super) fn fit_record(&self, charge: &Charge, now: Timestamp) -> Fit {
-        use RecordOp::{Adopt, Settle, Stamp, Unstamp, Withdraw, Write};
+        use RecordOp::{Settle, Stamp, Unstamp, Withdraw, Write};
         let Op::Record(op) = charge.op else { return Fit::NOW };
-        let lists = |record: &Record, batch| {
-            record.claimant.nonce == batch && record.payload.contains(&(charge.tokens as u8))
-        };
         let fits = match (op, self.record(now)) {
             (Settle | Unstamp(_), None) => false,
             (Write(_), _) | (_, None) => true,
-            (Stamp(batch), Some(record)) => !lists(record, batch),
-            (Unstamp(batch), Some(record)) => lists(record, batch),
+            (Stamp(batch), Some(record)) => record.listings(batch, charge) == 0,
+            (Unstamp(batch), Some(record)) => record.listings(batch, charge) == 1,
             (Withdraw(own), Some(record)) => {
                 record.claimant != own || (record.replays == 0 && record.settled.is_none())
-            }
-            (Adopt(own), Some(&Record { claimant, .. }))
-                if claimant == own || claimant.fingerprint != own.fingerprint =>
-            {
-                true
             }
             (_, Some(record)) if record.is_pending => {
                 return Fit::RetryIn(record.expires.since(now));
@@ -92,7 +84,7 @@ impl Usage {
         goes_ahead: bool,
         now: Timestamp,
     ) {
-        use RecordOp::{Adopt, Claim, Recall, Reserve, Settle, Stamp, Unstamp, Withdraw, Write};
+        use RecordOp::{Claim, Recall, Reserve, Settle, Stamp, Unstamp, Withdraw, Write};
         let position = charge.tokens as u8;
         let replaces = |record: &Record| matches!(charge.op, Op::Record(Stamp(batch)) if batch != record.claimant.nonce);
         let record = match &mut self.0 {
@@ -101,7 +93,7 @@ impl Usage {
                 let (claimant, payload) = match charge.op {
                     Op::Record(Write(claimant)) => (claimant, payload.to_vec()),
                     _ if !goes_ahead => return,
-                    Op::Record(Claim(it) | Reserve(it) | Adopt(it)) => (it, payload.to_vec()),
+                    Op::Record(Claim(it) | Reserve(it)) => (it, payload.to_vec()),
                     Op::Record(Stamp(nonce)) => {
                         (Claimant { nonce, ..Claimant::default() }, vec![position])
                     }
@@ -125,7 +117,7 @@ impl Usage {
             Op::Record(Claim(it) | Reserve(it) | Recall(it)) if is_retry(it) => {
                 record.replays = record.replays.saturating_add(1);
             }
-            Op::Record(Adopt(it)) if is_retry(it) && it != record.claimant => {
+            Op::Record(Write(it)) if is_retry(it) && it != record.claimant => {
                 record.replays = record.replays.max(1);
             }
             Op::Record(Write(it)) if it == record.claimant => {
@@ -135,6 +127,9 @@ impl Usage {
                 record.payload = payload.to_vec();
             }
             Op::Undo { at } if at == record.date => *self = Self::default(),
+            Op::Record(Stamp(batch)) if record.listings(batch, charge) == 1 => {
+                record.payload.push(position)
+            }
             _ if !goes_ahead => {}
             Op::Record(Settle) => record.settled = Some(charge.tokens.min(TOKENS_MAX)),
             Op::Record(Withdraw(it)) if it == record.claimant => *self = Self::default(),
@@ -168,6 +163,14 @@ impl Usage {
             }
             _ => {}
         }
+    }
+}
+
+impl Record {
+    /// How often it lists the position of a charge on a stamp of this batch.
+    fn listings(&self, batch: u32, charge: &Charge) -> usize {
+        let positions = self.payload.iter().filter(|_| self.claimant.nonce == batch);
+        positions.filter(|&&position| position == charge.tokens as u8).count()
     }
 }
 

@@ -173,10 +173,12 @@ fn conclude_id<'a>(
         return Decided { ruling, ..Decided::of(&[], None, began.wall) };
     }
     let admission = admitted.then(|| sequel.admission(policy, ops, true));
+    let is_degraded = record.is_degraded() || ops.iter().any(BucketOp::is_degraded);
+    let unsure = if admitted && is_degraded { ops.to_vec() } else { Vec::new() };
     let (own, receipt) = conclude_stages(sequel, policy, ops, &state, (admitted, is_known));
     let decided = Decided::of(&ops[..own], receipt, began.wall);
     if let Some(admission) = admission {
-        sequel.keep_answer(record, admission, &decided.ruling, began);
+        sequel.keep_answer(record, (admission, &unsure), &decided.ruling, began);
     }
     if is_known { ids::answer_again(record, decided.ruling, began.wall) } else { decided }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::request::{Attribute, List, Matching, Request};
 use super::sequel::Sequel;
 use super::{Decided, Ruling};
-use crate::op::{BucketId, BucketOp, Place, Role};
+use crate::op::{BucketOp, Place, Role};
 use crate::policy::Policy;
 use crate::record::{
     Claimant, Fingerprint, PAYLOAD_BYTES_MAX, Payload, Record, RecordOp, from_payload, to_payload,
@@ -40,9 +40,6 @@ pub(super) struct Admission {
     pub(super) node: u64,
     pub(super) charged: Vec<Charged>,
     answer: Option<Answer>,
-    /// The buckets that were charged without the store.
-    #[serde(skip)]
-    degraded: Vec<BucketId>,
 }
 
 /// What a request was charged to one bucket.
@@ -145,8 +142,7 @@ impl Sequel {
         is_decided: bool,
     ) -> Admission {
         let charged = ops.iter().filter_map(|op| self.charged(policy, op, is_decided)).collect();
-        let degraded = ops.iter().filter(|op| op.is_degraded()).map(|op| op.id).collect();
-        Admission { version: VERSION, node: self.node, charged, answer: None, degraded }
+        Admission { version: VERSION, node: self.node, charged, answer: None }
     }
 
     /// What settling would change of an operation. Holds and attempts are for the ticket to end.
@@ -181,11 +177,12 @@ impl Sequel {
         })
     }
 
-    /// Has the record of an admitted request kept with its answer. It waits out an outage.
+    /// Has the record of an admitted request kept with its answer. It waits out an outage. `unsure` are
+    /// the request's other operations, if any of it was decided without the store.
     pub(super) fn keep_answer(
         &self,
         record: &BucketOp<'_>,
-        mut admission: Admission,
+        (mut admission, unsure): (Admission, &[BucketOp<'_>]),
         ruling: &Ruling,
         now: Now,
     ) {
@@ -194,10 +191,9 @@ impl Sequel {
             Some(Answer { rule: rule.map(|rule| rule.to_string()), quota, fit, level, degraded });
         let Op::Record(RecordOp::Claim(claimant)) = record.charge.op else { return };
         let charge = Charge { op: Op::Record(RecordOp::Write(claimant)), ..record.charge };
-        let degraded = std::mem::take(&mut admission.degraded);
         let write = BucketOp { charge, payload: Some(admission.into_payload()), ..record.clone() };
         if let Some(fleet) = &self.fleet {
-            fleet.keep_answer(&write, degraded, now);
+            fleet.keep_answer(&write, unsure, now);
         }
         if self.fleet.is_none() || record.is_degraded() {
             self.memory.apply_general(&mut [write], now.wall);

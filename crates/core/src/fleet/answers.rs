@@ -186,10 +186,7 @@ impl Dispatcher {
         let Some((bucket, id, quota, verdict)) = cleared else { return };
         self.fleet.reset_outage_share(bucket, id, quota, now);
         let op = BucketOp::new(bucket, Key::SHARED, id, Charge::new(quota, 0, Op::Force));
-        // A bucket in another shard than the record that ruled its charge out has not been looked at.
-        if verdict.at > Timestamp::EPOCH {
-            self.fleet.learn(&op, &Verdict { fit: Fit::NOW, ..verdict }, asked, now);
-        }
+        self.fleet.learn(&op, &Verdict { fit: Fit::NOW, ..verdict }, asked, now);
     }
 
     fn finish_check(
@@ -211,8 +208,9 @@ impl Dispatcher {
             Ok(_) | Err(Failure { kind: FailureKind::Unknown, .. }) => {
                 return drop(self.fleet.abandon(sent, true, now));
             }
-            Err(_) => {
+            Err(Failure { kind, .. }) => {
                 let mut check = sent.check;
+                check.ops.iter_mut().for_each(|op| op.lacks_room = kind == FailureKind::Full);
                 self.fleet.place_on_outage_share(&check.policy, &mut check.ops, |_| true, now);
                 return self.fleet.answer(check, now);
             }

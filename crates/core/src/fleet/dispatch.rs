@@ -313,11 +313,14 @@ impl Dispatcher {
                 self.fleet.undo(policy, ops, *began, now);
             }
         }
+        if !ops.iter().all(|op| op.place != Place::Store || self.add_journal_of(draft, op.id, now))
+        {
+            return self.queue.push_front((check, since));
+        }
         let mut request = StoreRequest::new();
         let (mut reduced, mut guards, mut counts) = (SmallVec::new(), SmallVec::new(), Vec::new());
         let mut stamped = Stamped::default();
         for (position, op) in ops.iter().enumerate().filter(|(_, op)| op.place == Place::Store) {
-            self.add_journal_of(draft, op.id, now);
             let mut charge = to_store(op, op.charge);
             // A record without a payload cannot be settled, until the journal has caught up.
             charge.payload.take_if(|_| op.role == Role::Id && ops.iter().any(is_owed));

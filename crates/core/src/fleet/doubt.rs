@@ -4,17 +4,13 @@
 //! answer used is written back unless the store has its [stamp](super::stamps); what it did not use is
 //! handed back if the store has. The store's own answer, if it still comes, only makes that sooner.
 
-use std::sync::Arc;
-
 use super::dispatch::{Dispatcher, Sent, WAIT_MAX};
-use super::journal::Terms;
 use super::outage::is_owed;
 use super::stamps::Stamped;
 use super::{Fleet, to_store};
 use crate::op::{BucketOp, Place, Role};
-use crate::record::RecordOp;
-use crate::store::{BucketCharge, Failure, FailureKind, Verdicts};
-use crate::{Charge, Family, Fit, Micros, Mode, Now, Op, Timestamp, Verdict};
+use crate::store::{Failure, FailureKind, Verdicts};
+use crate::{Family, Micros, Mode, Now, Timestamp, Verdict};
 
 /// What is kept of such a check for the store's answer.
 pub(super) struct Doubt {
@@ -41,31 +37,18 @@ impl Fleet {
             self.record(&check.ops, &stamped.stamps, check.began);
         }
         // A retry may have been told by now that the request was admitted, and then it stays charged.
-        let withdrawal = asked.last().filter(|_| !is_admitted).and_then(|(_, op)| {
-            let (Role::Id, Op::Record(RecordOp::Claim(it))) = (op.role, op.charge.op) else {
-                return None;
-            };
-            let charge = Charge { op: Op::Record(RecordOp::Withdraw(it)), ..op.charge };
-            Some(Arc::new(BucketCharge { payload: None, ..to_store(op, charge) }))
-        });
+        let claim =
+            asked.last().map(|it| it.1.clone()).filter(|op| !is_admitted && op.role == Role::Id);
         // By then neither a token server nor its own store still carries out the call.
         let (at, due) = (check.began.steady, now.steady + self.settings.call_timeout() + WAIT_MAX);
-        let take_back = |(position, mut op): (usize, BucketOp<'static>)| {
-            op.verdict = Verdict::of(Fit::NOW);
+        let take_back = |(position, op): (usize, BucketOp<'static>)| {
             let stamp = stamped.stamps.iter().find(|it| it.0 == position).map(|it| it.1);
             let is_used = op.role == Role::Lock || (is_admitted && is_owed(&check.ops[position]));
             // A stamp does not say whether a rule in shadow mode had room.
             let is_vouched = op.charge.mode == Mode::Enforce || op.role == Role::Total;
-            let entry = match &withdrawal {
-                Some(record) if op.role == Role::Id => {
-                    self.journal.repeat(&op, record.charge.op, Vec::new(), (at, due))
-                }
-                _ if is_used || stamp.is_none() || !is_vouched || !op.charge.op.takes() => None,
-                record => {
-                    self.journal.hand_back(&op, Terms { stamp, record: record.clone() }, at, due)
-                }
-            };
-            (op, entry)
+            let entry = (op.charge.op.takes() && is_vouched && !is_used)
+                .then(|| self.journal.take_back(&op, (stamp, claim.as_ref()), (at, due)));
+            (op, entry.flatten())
         };
         let asked = asked.into_iter().map(take_back).collect();
         self.reply(check);
@@ -103,7 +86,7 @@ impl Dispatcher {
                 _ => false,
             };
             if let Some(entry) = entry {
-                self.fleet.journal.date(entry, verdict.at, now.steady);
+                self.fleet.journal.confirm(entry, verdict.at, now.steady);
                 self.upkeep.hurry();
             } else if is_spare && op.has_taken() {
                 self.fleet.correct(to_store(&op, op.reversal(Micros::MAX)));

@@ -109,7 +109,7 @@ pub struct Status {
     pub remembered_denials: u64,
     /// Requests decided without a store that they needed.
     pub degraded_decisions: u64,
-    /// The entries that wait for the store: one for each bucket, and more for requests with ids.
+    /// The entries that wait for the store: one for each bucket, id and check in doubt.
     pub journal: u64,
     /// The admissions that the journal had no room for.
     pub unrecorded: u64,
@@ -179,16 +179,6 @@ impl Fleet {
 
     pub(crate) fn seal(&self, bucket: &BucketCharge) -> Option<Key<'static>> {
         self.seal.get()?(bucket)
-    }
-
-    /// Sends the write of an id's record until it is answered. It waits for the usage of the buckets that
-    /// were charged without the store, so that settling finds something to correct.
-    pub(crate) fn keep_answer(&self, write: &BucketOp<'_>, degraded: Vec<BucketId>, now: Now) {
-        if !degraded.is_empty() && self.journal.has_room_for_ids() {
-            self.journal.repeat(write, write.charge.op, degraded, (now.steady, now.steady));
-        } else {
-            self.correct(to_store(write, write.charge));
-        }
     }
 
     fn wake(&self) {

@@ -8,10 +8,8 @@
 //! | Part | the quota divided by the number of nodes | with that part of what was left |
 //! | Allowance, for a slow limit | that part of `outage_share`, and of what the limit earns | full |
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::journal::Terms;
 use super::stamps::Stamp;
 use super::{Fleet, to_store};
 use crate::algorithm::Usage;
@@ -19,7 +17,6 @@ use crate::op::{BucketId, BucketOp, BucketOps, Place, Role};
 use crate::policy::Policy;
 use crate::record::RecordOp;
 use crate::rules::OnFailure;
-use crate::store::BucketCharge;
 use crate::{
     Charge, Emergency, Family, Fit, Key, Level, Micros, Now, Op, Operation, Quota, Reason,
     RuleName, TOKENS_MAX, TokenBucket, Verdict,
@@ -202,7 +199,7 @@ impl Fleet {
                 self.reset_outage_share(attempt.bucket, attempt.id, attempt.charge.quota, now)
             }
             Op::Return { .. } => self.undo_on_outage_share(policy, &mut attempt, now),
-            _ => self.journal.add(&attempt, Terms::default(), self.size(), now.steady),
+            _ => self.journal.add(&attempt, (None, false), self.size(), now.steady),
         }
     }
 
@@ -241,23 +238,25 @@ impl Fleet {
     /// Keeps for the store what an admitted request has used without it. `stamps` are those that went to
     /// the store with the operations at their positions.
     pub(super) fn record(&self, ops: &[BucketOp<'_>], stamps: &[(usize, Stamp)], began: Now) {
-        let adoption = ops.last().and_then(adoption);
-        for (position, op) in ops.iter().enumerate().filter(|(_, op)| is_journalled(op)) {
+        let has_id = ops.last().is_some_and(|last| last.role == Role::Id);
+        for (position, op) in ops.iter().enumerate().filter(|(_, op)| is_owed(op)) {
             let stamp = stamps.iter().find(|it| it.0 == position).map(|it| it.1);
-            // A fast limit soon forgets a retry, which is not worth an entry of its own.
-            let is_lasting = op.role == Role::Total || is_slow(&op.charge.quota);
-            let is_apart = stamp.is_some() || (is_lasting && self.journal.has_room_for_ids());
-            let terms = Terms { stamp, record: adoption.clone().filter(|_| is_apart) };
-            if is_owed(op) {
-                self.journal.add(op, terms, self.size(), began.steady);
-            } else if op.place == Place::Store
-                && op.role != Role::Attempt
-                && op.has_taken()
-                && terms.record.is_some()
-            {
-                // Only the id's shard was lost.
-                self.journal.hand_back(op, terms, began.steady, began.steady);
-            }
+            self.journal.add(op, (stamp, has_id), self.size(), began.steady);
+        }
+    }
+
+    /// Sends the write of an id's record until it is answered. `ops` are its request's others, if any of it
+    /// was decided without the store. It then follows their usage, so that settling finds that.
+    pub(crate) fn keep_answer(&self, write: &BucketOp<'_>, ops: &[BucketOp<'_>], began: Now) {
+        let after: Vec<_> = ops.iter().filter(|op| is_owed(op)).map(|op| op.id).collect();
+        let may_be_spare = |op: &&BucketOp<'_>| {
+            write.is_degraded() && is_journalled(op) && op.has_taken() && op.role != Role::Attempt
+        };
+        let waits = write.is_degraded() || !after.is_empty();
+        if !(waits
+            && self.journal.keep_id(write, after, ops.iter().filter(may_be_spare), began.steady))
+        {
+            self.correct(to_store(write, write.charge));
         }
     }
 }
@@ -285,15 +284,6 @@ pub(super) fn is_journalled(op: &BucketOp<'_>) -> bool {
 pub(super) fn is_owed(op: &BucketOp<'_>) -> bool {
     let has_used = op.has_taken() || !op.charge.op.takes();
     op.is_degraded() && is_journalled(op) && has_used && op.role != Role::Attempt
-}
-
-/// If this is an id that was claimed without the store: what asks whether its request is still to be charged.
-fn adoption(op: &BucketOp<'_>) -> Option<Arc<BucketCharge>> {
-    let (Op::Record(RecordOp::Claim(claimant)), Place::Outage) = (op.charge.op, op.place) else {
-        return None;
-    };
-    let charge = Charge { op: Op::Record(RecordOp::Adopt(claimant)), ..op.charge };
-    Some(BucketCharge { payload: None, ..to_store(op, charge) }.into())
 }
 
 /// Denies an operation until the store is back, unless it could never fit.

@@ -192,14 +192,20 @@ impl Dispatcher {
         }
     }
 
-    /// What this node admitted without the store must be counted before it asks for more.
-    pub(super) fn add_journal_of(&self, draft: &mut Draft, id: BucketId, now: Now) {
-        if !self.fleet.journal.is_empty() {
-            let most = if draft.has_room() { JOURNAL_PIECE } else { 2 };
-            for serial in self.fleet.journal.hurry(id, most, now.steady) {
-                self.add_journal_entry(draft, serial, now);
+    /// Adds what this node has admitted to a bucket without the store, which must be counted before it
+    /// asks for more. Says whether the batch had room for all of it.
+    pub(super) fn add_journal_of(&self, draft: &mut Draft, id: BucketId, now: Now) -> bool {
+        let (journal, mut last) = (&self.fleet.journal, 0);
+        while !journal.is_empty()
+            && let Some(serial) = journal.hurry(id, last, now.steady)
+        {
+            if !draft.has_room() {
+                return false;
             }
+            self.add_journal_entry(draft, serial, now);
+            last = serial;
         }
+        true
     }
 
     pub(super) fn add_journal_entry(&self, draft: &mut Draft, serial: u64, now: Now) {
@@ -277,10 +283,9 @@ impl Dispatcher {
             .map(|it| it.1)
             .collect();
         for id in due {
-            if !draft.has_room() {
+            if !(draft.has_room() && self.add_journal_of(draft, id, now)) {
                 return;
             }
-            self.add_journal_of(draft, id, now);
             let Leased { bucket, key, shares, .. } = &self.upkeep.leased[&id];
             let (mut charges, mut shares) = (Vec::new(), shares.clone());
             self.fleet

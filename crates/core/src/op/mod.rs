@@ -201,6 +201,8 @@ pub struct BucketOp<'a> {
     pub flagged: bool,
     /// Whether its concurrency limit or breaker was left out, since the caller cannot end a ticket.
     pub passed_over: bool,
+    /// Whether its request was decided without the store only because that is full.
+    pub lacks_room: bool,
     pub(crate) scope: Scope,
     pub(crate) on_failure: OnFailure,
     /// A secondary operation follows its rule's own, and is folded into that for the decision.
@@ -236,6 +238,7 @@ impl<'a> BucketOp<'a> {
             takes: charge.op.takes(),
             flagged: false,
             passed_over: false,
+            lacks_room: false,
             scope: Scope::Fleet,
             on_failure: OnFailure::Local,
             is_secondary: false,
@@ -352,6 +355,7 @@ impl<'a> BucketOp<'a> {
             takes,
             flagged,
             passed_over,
+            lacks_room: self.lacks_room,
             scope,
             on_failure,
             is_secondary,

@@ -114,7 +114,8 @@ fn servers_that_count_apart_are_used_one_at_a_time() {
     let beats = status(&node).heartbeats;
     wait_until("both servers are known", || status(&node).heartbeats > beats + 1);
     assert_eq!(passed(&node, &[("user", "a")], 20), 5);
-    assert_eq!((first.limiter.memory_status().keys, second.limiter.memory_status().keys), (1, 0));
+    // The bucket, and the node's stamps.
+    assert_eq!((first.limiter.memory_status().keys, second.limiter.memory_status().keys), (2, 0));
     proxy.cut();
     wait_until("the second takes over", || !node.check_cost(&[("user", "b")], 0).is_degraded());
     assert_eq!(passed(&node, &[("user", "b")], 20), 5);

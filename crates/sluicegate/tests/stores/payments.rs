@@ -156,7 +156,10 @@ pub fn a_first_denial_locks_a_key_on_every_node(deployment: &Deployment) {
 
 pub fn retries_in_an_outage_are_charged_once_whichever_nodes_get_them(deployment: &Deployment) {
     let (proxy, options) = deployment.proxy();
-    let nodes = [(); 2].map(|()| connect(Limiter::builder().store(options.clone()), AMOUNTS));
+    let list = format!(
+        "{AMOUNTS}, {{name: log, per: [card], algorithm: sliding-window, limit: 9000/1000day}}"
+    );
+    let nodes = [(); 2].map(|()| connect(Limiter::builder().store(options.clone()), &list));
     assert!(!pay(&nodes[0], CARD, 100, "before").is_degraded());
     proxy.cut();
     for node in &nodes {
@@ -173,6 +176,7 @@ pub fn retries_in_an_outage_are_charged_once_whichever_nodes_get_them(deployment
         nodes.iter().all(|it| it.store_status().unwrap().journal == 0)
     });
     assert_eq!(left(&deployment.node(AMOUNTS), CARD), 50_000 - 113);
+    assert_eq!(left(&deployment.node(&list), CARD), 9000 - 113);
 }
 
 pub fn a_rule_of_one_node_is_settled_once_through_that_node(deployment: &Deployment) {
@@ -182,4 +186,18 @@ pub fn a_rule_of_one_node_is_settled_once_through_that_node(deployment: &Deploym
         node.settle(b"order", 40).wait().unwrap();
     }
     assert_eq!([&own, &other].map(|node| left(node, CARD)), [30, 100]);
+}
+
+pub fn no_check_overtakes_the_usage_of_many_ids(deployment: &Deployment) {
+    let (proxy, options) = deployment.proxy();
+    let rule = "{name: r, algorithm: fixed-window, limit: 600/1000day, outage_share: 100%}";
+    let node = connect(Limiter::builder().store(options), rule);
+    proxy.cut();
+    assert!((0..600).all(|id| pay(&node, CARD, 1, &id.to_string()).is_allowed()));
+    proxy.heal();
+    wait_until("the store decides again", || {
+        let decision = node.check(CARD);
+        assert!(!decision.is_allowed(), "{decision:?} {:?}", node.store_status());
+        !decision.is_degraded()
+    });
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use sluicegate::internal::Internal;
 use sluicegate::store::StoreOptions;
-use sluicegate::{Action, Emergency, Item, Limiter, Outcome, Reason};
+use sluicegate::{Action, Emergency, Item, Limiter, Outcome, Reason, Request};
 use sluicegate_testkit::proxy::Proxy;
 use sluicegate_testkit::redis::{Form, MASTER, Redis, Server};
 use sluicegate_testkit::wait_until;
@@ -98,6 +98,21 @@ fn a_full_redis_brings_the_failure_policy_only_to_new_keys_and_shows() {
     redis.servers()[0].order(&["CONFIG", "SET", "maxmemory", "0"]);
     wait_until("there is room", || !other.store_status().unwrap().full);
     assert_eq!(passed(&other, &[("user", "new")], 20), 10);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_full_redis_behind_a_token_server_still_decides_for_the_keys_that_it_has() {
+    let (redis, deployment) = start(Form::Standalone);
+    let served = Deployment::serving(deployment.node(""));
+    let node = served.node("{name: r, per: [user], limit: 100/h}");
+    assert_eq!(passed(&node, &[("user", "old")], 4), 4);
+    redis.servers()[0].order(&["CONFIG", "SET", "maxmemory", "1"]);
+    for id in 0..8 {
+        let (user, id) = ([("user", format!("new-{id}"))], id.to_string());
+        assert!(node.ask(Request::new(&user).id(&id)).wait().is_degraded());
+    }
+    assert_eq!(passed(&node, &[("user", "old")], 100), 96);
 }
 
 #[test]

@@ -179,7 +179,9 @@ impl<'a> Settlement<'a> {
                 }
                 _ if !has_taken => {}
                 Op::Hold(id) => self.undo.push((line, Op::Release { id, at: verdict.at })),
-                _ => self.undo.push((line, Op::Undo { at: verdict.at })),
+                Op::Record(_) => self.undo.push((line, Op::Undo { at: verdict.at })),
+                // It stays if its node has meanwhile admitted the request, and relied on its stamp.
+                _ => self.undo.push((line, Op::Return { at: verdict.at })),
             }
         }
     }

@@ -1,11 +1,12 @@
 //! What a node owes its store: above all the usage that it has admitted without it.
 //!
-//! A bucket's entry grows until it is first sent. A request that the store may know of already, by a stamp
-//! or by its id, has entries of its own. Each goes with a [marker or a stamp](crate::store::ONCE) that
-//! lets it through once, so it can be sent again after a lost reply or a restart. Times are on the steady
-//! clock, and reach the store as ages.
+//! A bucket's entry grows until it is first sent, and a check that is [in doubt](super::doubt) has entries
+//! of its own. Each goes with a [marker or a stamp](crate::store::ONCE) that lets it through once, so it
+//! can be sent again after a lost reply or a restart. The record of an id follows its request's usage. If
+//! the store has it from another try, that usage is handed back.
 
 mod entry;
+mod used;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicUsize;
@@ -15,14 +16,16 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 pub use self::entry::SavedUsage;
-pub(super) use self::entry::Terms;
-use self::entry::{Entry, Used, Work};
+use self::entry::{Entry, Next, Once, Work};
+use self::used::Used;
 use super::health::PROBE_EVERY;
-use crate::op::{BucketId, BucketOp};
-use crate::store::{BucketCharge, Failure, FailureKind, StoreRequest, Verdicts};
+use super::stamps::Stamp;
+use crate::op::{BucketId, BucketOp, Place};
+use crate::record::RecordOp;
+use crate::store::{BucketCharge, Failure, FailureKind, ONCE, StoreRequest, Verdicts};
 use crate::{Key, Micros, Op, Quota, RuleName, Timestamp, Verdict};
 
-/// The most entries: about 50 MB. Requests with ids have their own only in the first half.
+/// The most entries. Ids are kept only in the first half.
 const ENTRIES_MAX: usize = 100_000;
 /// How long the store remembers a marker or a stamp.
 pub(super) const REMEMBERED: Micros = Micros::from_secs(3600);
@@ -40,8 +43,9 @@ struct Entries {
     node: u64,
     /// By serial number.
     all: BTreeMap<u64, Entry>,
-    /// The serial numbers of the usage, by bucket.
+    /// The serial numbers of the usage by bucket, and of that which is not on its way to the store.
     usage: BTreeSet<(BucketId, u64)>,
+    unsent: BTreeSet<(BucketId, u64)>,
     /// When each bucket's debts will have drained, the store's own included. A later one drains after them.
     drained_at: HashMap<BucketId, Timestamp>,
     /// The last serial number, and the one after which the search for entries to send goes on.
@@ -54,12 +58,13 @@ struct Entries {
 }
 
 impl Entries {
-    /// Adds a new entry, if there is room, and gives its serial number.
-    fn add(&mut self, mut entry: Entry) -> Option<u64> {
-        entry.nonce = (self.node, self.serial);
-        self.insert(entry)
+    /// The stamp, or else a new marker.
+    fn once(&mut self, stamp: Option<Stamp>) -> Once {
+        self.serial += 1;
+        stamp.map_or(Once::Marker(self.node, self.serial), Once::Stamp)
     }
 
+    /// Gives its serial number, if there is room for it.
     fn insert(&mut self, entry: Entry) -> Option<u64> {
         if self.all.len() >= ENTRIES_MAX {
             return None;
@@ -67,6 +72,7 @@ impl Entries {
         self.serial += 1;
         if let Work::WriteBack(_) = entry.work {
             self.usage.insert((entry.id, self.serial));
+            self.unsent.insert((entry.id, self.serial));
         }
         self.all.insert(self.serial, entry);
         Some(self.serial)
@@ -84,6 +90,7 @@ impl Entries {
     /// Drops an entry, and gives it if it was the last of its bucket's usage.
     fn remove(&mut self, serial: u64) -> Option<Entry> {
         let entry = self.all.remove(&serial)?;
+        self.unsent.remove(&(entry.id, serial));
         let was_last =
             self.usage.remove(&(entry.id, serial)) && self.usage_of(entry.id).next().is_none();
         was_last.then(|| {
@@ -115,66 +122,98 @@ impl Journal {
         self.length.load(Relaxed) < ENTRIES_MAX || self.entries.lock().open(op).is_some()
     }
 
-    pub(super) fn has_room_for_ids(&self) -> bool {
-        self.length.load(Relaxed) < ENTRIES_MAX / 2
-    }
-
     /// Says that the store's own debt for a bucket takes `lasts` to drain, in which the journal's does not.
     pub(super) fn note_debt(&self, op: &BucketOp<'_>, lasts: Micros, now: Timestamp) {
         self.entries.lock().debt = (op.id, now + lasts);
     }
 
-    /// Adds what an operation used at the time `at`, on one of so many `nodes`.
-    pub(super) fn add(&self, op: &BucketOp<'_>, terms: Terms, nodes: u64, at: Timestamp) {
-        let (id, quota) = (op.id, op.charge.quota);
+    /// Adds what an operation used at the time `at`, on one of so many `nodes`, unless the store has its stamp.
+    pub(super) fn add(
+        &self,
+        op: &BucketOp<'_>,
+        (stamp, has_id): (Option<Stamp>, bool),
+        nodes: u64,
+        at: Timestamp,
+    ) {
         self.change(|entries| {
             let is_full = entries.all.len() >= ENTRIES_MAX;
-            let serial = entries.open(op).filter(|_| terms.is_empty() || is_full).or_else(|| {
-                let known = (entries.debt.0 == id).then_some(entries.debt.1);
-                let after = entries.drained_at.get(&id).copied().or(known).unwrap_or(at);
-                let work = Work::WriteBack(Used::new(after));
-                entries.add(Entry::new(op, work, terms, Timestamp::EPOCH))
+            let serial = entries.open(op).filter(|_| stamp.is_none() || is_full).or_else(|| {
+                let known = (entries.debt.0 == op.id).then_some(entries.debt.1);
+                let after = entries.drained_at.get(&op.id).copied().or(known).unwrap_or(at);
+                let once = entries.once(stamp);
+                entries.insert(Entry::new(op, Work::WriteBack(Used::new(after)), once))
             });
-            let Some(Entry { work: Work::WriteBack(used), quota: own, .. }) =
+            let Some(Entry { work: Work::WriteBack(used), quota, .. }) =
                 serial.and_then(|serial| entries.all.get_mut(&serial))
             else {
                 return entries.unrecorded += 1;
             };
-            *own = quota;
+            *quota = op.charge.quota;
             entries
                 .drained_at
-                .extend(used.add(quota, op.charge.tokens, nodes, at).map(|end| (id, end)));
+                .extend(used.add(op.charge, has_id, nodes, at).map(|end| (op.id, end)));
         });
     }
 
-    /// Adds an entry, `due` then, that gives back what an operation asked for `at` this time. Gives its
-    /// serial number, if there is room.
-    pub(super) fn hand_back(
+    /// Adds an entry, `due` then, that takes back an operation which was asked for `at` this time and
+    /// may have been carried out: the `claim` of an id, or else tokens by their `stamp`, which stay
+    /// charged if that claim does. Gives its serial number, if it is either and there is room.
+    pub(super) fn take_back(
         &self,
         op: &BucketOp<'_>,
-        terms: Terms,
-        at: Timestamp,
-        due: Timestamp,
-    ) -> Option<u64> {
-        let date = Some(op.verdict.at).filter(|&date| date > Timestamp::EPOCH);
-        let work = Work::HandBack { at, tokens: op.charge.tokens, date };
-        self.change(|entries| entries.add(Entry::new(op, work, terms, due)))
-    }
-
-    /// The same for an entry that does `op` to an id's `record`, `after` these buckets' earlier usage.
-    pub(super) fn repeat(
-        &self,
-        record: &BucketOp<'_>,
-        op: Op,
-        after: Vec<BucketId>,
+        (stamp, claim): (Option<Stamp>, Option<&BucketOp<'_>>),
         (at, due): (Timestamp, Timestamp),
     ) -> Option<u64> {
-        let entry = Entry::new(record, Work::Repeat { at, op, after }, Terms::default(), due);
-        self.change(|entries| entries.add(entry))
+        self.change(|entries| {
+            let once = entries.once(stamp);
+            let withdrawal = |claim: &BucketOp<'_>| {
+                let Op::Record(RecordOp::Claim(own)) = claim.charge.op else { return None };
+                let work = Work::OnRecord { at, op: RecordOp::Withdraw(own), after: Vec::new() };
+                Some(Entry::new(&BucketOp { payload: None, ..claim.clone() }, work, once))
+            };
+            let mut entry = match stamp {
+                Some(_) => Entry::new(
+                    op,
+                    Work::HandBack { at, tokens: op.charge.tokens, date: None },
+                    once,
+                ),
+                None => withdrawal(claim.filter(|claim| claim.id == op.id)?)?,
+            };
+            entry.linked.extend(stamp.and(claim).and_then(withdrawal));
+            entry.due = due;
+            entries.insert(entry)
+        })
     }
 
-    /// Makes an entry due now, since the store has said that it carried out its check at `date`.
-    pub(super) fn date(&self, serial: u64, date: Timestamp, now: Timestamp) {
+    /// Adds the `write` of an id's record, which follows the usage of the buckets `after`. What was
+    /// `charged` at the time `at` is handed back if that proves to be a retry. Says whether there was room.
+    pub(super) fn keep_id<'o, 'k: 'o>(
+        &self,
+        write: &BucketOp<'_>,
+        after: Vec<BucketId>,
+        charged: impl Iterator<Item = &'o BucketOp<'k>>,
+        at: Timestamp,
+    ) -> bool {
+        let Op::Record(op) = write.charge.op else { return false };
+        self.change(|entries| {
+            let mut entry = Entry::new(write, Work::OnRecord { at, op, after }, entries.once(None));
+            let hand_back = |op: &BucketOp<'_>| {
+                let date = (op.place == Place::Store).then_some(op.verdict.at);
+                Entry::new(
+                    op,
+                    Work::HandBack { at, tokens: op.charge.tokens, date },
+                    entries.once(None),
+                )
+            };
+            entry.linked = charged.map(hand_back).collect();
+            entry.linked.shrink_to_fit();
+            entries.all.len() < ENTRIES_MAX / 2 && entries.insert(entry).is_some()
+        })
+    }
+
+    /// Makes an entry that [takes back](Self::take_back) due now, since the store has said that it carried
+    /// out the operation at `date`.
+    pub(super) fn confirm(&self, serial: u64, date: Timestamp, now: Timestamp) {
         self.change(|entries| {
             let Some(entry) = entries.all.get_mut(&serial).filter(|it| it.resend_at.is_none())
             else {
@@ -212,18 +251,13 @@ impl Journal {
         serials
     }
 
-    /// The serial numbers of the latest `most` entries of a bucket's usage. Those that wait to be sent
-    /// again become due.
-    pub(super) fn hurry(&self, id: BucketId, most: usize, now: Timestamp) -> Vec<u64> {
+    /// The next of a bucket's usage after the entry `after` that is not on its way. It becomes due.
+    pub(super) fn hurry(&self, id: BucketId, after: u64, now: Timestamp) -> Option<u64> {
         let entries = &mut *self.entries.lock();
-        let serials: Vec<_> = entries.usage_of(id).rev().take(most).collect();
-        for serial in &serials {
-            let entry = entries.all.get_mut(serial).expect("only entries are listed");
-            if let Some(at) = entry.resend_at.as_mut().filter(|at| **at != ON_ITS_WAY) {
-                *at = now;
-            }
-        }
-        serials
+        let &(_, serial) = entries.unsent.range((id, after + 1)..=(id, u64::MAX)).next()?;
+        let entry = entries.all.get_mut(&serial).expect("only entries are listed");
+        entry.resend_at = entry.resend_at.map(|_| now);
+        Some(serial)
     }
 
     /// The request for an entry, if it is due and each of its buckets `is_reachable`.
@@ -234,7 +268,7 @@ impl Journal {
         now: Timestamp,
     ) -> Option<StoreRequest> {
         let mut entries = self.entries.lock();
-        if let Work::Repeat { after, .. } = &entries.all.get(&serial)?.work
+        if let Work::OnRecord { after, .. } = &entries.all.get(&serial)?.work
             && after
                 .iter()
                 .any(|&id| entries.usage_of(id).next().is_some_and(|first| first < serial))
@@ -248,11 +282,14 @@ impl Journal {
             self.cancel(serial);
             return None;
         }
-        let is_record_reachable = entry.terms.record.as_deref().is_none_or(&is_reachable);
-        (is_record_reachable && is_reachable(&entry.charge(0, Op::Peek))).then(|| {
-            entry.resend_at = Some(ON_ITS_WAY);
-            entry.request(now)
-        })
+        let request = entry.request(now);
+        if !request.iter().all(|it| it.bucket == *ONCE || is_reachable(it)) {
+            return None;
+        }
+        entry.resend_at = Some(ON_ITS_WAY);
+        let id = entry.id;
+        entries.unsent.remove(&(id, serial));
+        Some(request)
     }
 
     /// Takes the answer to an entry's request. If that was the last of a bucket's usage, it gives the bucket
@@ -265,21 +302,25 @@ impl Journal {
     ) -> Option<(RuleName, BucketId, Quota, Verdict)> {
         self.change(|entries| {
             let entry = entries.all.get_mut(&serial)?;
-            let is_full = answer.as_ref().is_err_and(|it| it.kind == FailureKind::Full);
-            let goes_on = match answer {
-                Ok(verdicts) => entry.hear(verdicts),
-                Err(_) => !is_full || matches!(entry.work, Work::WriteBack(_)),
+            let next = match (answer, &entry.work) {
+                (Ok(verdicts), _) => entry.handle(verdicts, now),
+                // A full store takes no new ids, and they would keep coming.
+                (Err(Failure { kind: FailureKind::Full, .. }), Work::OnRecord { .. }) => {
+                    Next::Nothing
+                }
+                (Err(_), _) => Next::SendAgain,
             };
-            if goes_on {
-                // A full store takes no new id, which must not keep the usage from it.
-                entry.terms.record.take_if(|_| is_full);
+            if let Next::SendAgain = next {
                 entry.resend_at = Some(now + PROBE_EVERY);
+                entries.unsent.extend(entries.usage.get(&(entry.id, serial)));
                 return None;
             }
-            let Entry { bucket, id, quota, terms, .. } = entries.remove(serial)?;
-            let verdict =
-                answer.as_ref().ok()?.iter().nth_back(1 + usize::from(terms.record.is_some()))?;
-            Some((bucket, id, quota, *verdict))
+            let last = entries.remove(serial);
+            if let Next::Add(hand_backs) = next {
+                hand_backs.into_iter().for_each(|it| _ = entries.insert(it));
+            }
+            let Entry { bucket, id, quota, .. } = last?;
+            Some((bucket, id, quota, *answer.as_ref().ok()?.iter().nth_back(1)?))
         })
     }
 
@@ -307,17 +348,17 @@ impl Journal {
         loop {
             let entries = self.entries.lock();
             let piece = entries.all.range(after + 1..).take(256);
-            let piece: Vec<_> = piece.map(|(&serial, entry)| (serial, entry.saved())).collect();
+            let piece: Vec<_> = piece.map(|(&serial, entry)| (serial, entry.clone())).collect();
             drop(entries);
             let Some(&(last, _)) = piece.last() else { return saved };
             after = last;
-            saved.extend(piece.into_iter().filter_map(|(_, save)| save(&seal)));
+            saved.extend(piece.into_iter().filter_map(|(_, entry)| entry.save(&seal)));
         }
     }
 
     pub(super) fn restore(&self, saved: Vec<SavedUsage>) {
         self.change(|entries| {
-            saved.into_iter().filter_map(Entry::restored).for_each(|it| _ = entries.insert(it));
+            saved.into_iter().filter_map(Entry::restore).for_each(|it| _ = entries.insert(it));
         });
     }
 }

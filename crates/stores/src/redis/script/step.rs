@@ -31,8 +31,10 @@ impl Step {
         if charge.op.is_on_stamp() {
             charge.tokens = 0;
         }
-        let adds = matches!(charge.op, Op::Force | Op::Backdate { .. } | Op::Lease(_))
-            || matches!(charge.op, Op::Record(RecordOp::Write(_) | RecordOp::Adopt(_)));
+        let adds = matches!(
+            charge.op,
+            Op::Force | Op::Backdate { .. } | Op::Lease(_) | Op::Record(RecordOp::Write(_))
+        );
         // A total is new no more often than the bucket that it is kept beside.
         let needs_memory = is_unbounded && field.is_none() && (adds || charge.op.takes());
         Self { charge, payload, field, is_last, needs_memory }
@@ -247,7 +249,6 @@ impl Fields {
             RecordOp::Claim(it) | RecordOp::Reserve(it) => ("claim", it),
             RecordOp::Recall(it) => ("recall", it),
             RecordOp::Write(it) => ("write", it),
-            RecordOp::Adopt(it) => ("adopt", it),
             RecordOp::Withdraw(it) => ("withdraw", it),
             RecordOp::Settle => ("settle", Claimant::default()),
             RecordOp::Stamp(batch) => ("stamp", of_batch(batch)),

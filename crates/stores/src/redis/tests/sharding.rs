@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use sluicegate_core::FleetSecret;
+use sluicegate_core::record::RecordOp;
 use sluicegate_core::store::{BucketCharge, ONCE};
+use sluicegate_core::{Charge, FixedWindow, FleetSecret, Key, Micros, Op, Quota, Span};
 use sluicegate_testkit::redis::{Form, Redis, Server};
 use sluicegate_testkit::wait_until;
 
@@ -57,6 +58,35 @@ fn a_cluster_is_charged_across_slots() {
     let one = charge("r", "k", 1);
     let node = Node::open(&*format!("redis://127.0.0.1:{}", owner(&redis, &one).1.port()));
     assert!(node.take(&one).unwrap_err().cause.contains("use redis+cluster://"));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_take_that_a_write_back_has_relied_on_is_not_undone() {
+    let redis = Redis::start(Form::Cluster);
+    let (node, total) = (Node::open(&*redis.url()), charge("total", "all", 3));
+    let stamp = |position| {
+        let charge = Charge::new(
+            Quota::Record(Micros::from_secs(60)),
+            position,
+            Op::Record(RecordOp::Stamp(1)),
+        );
+        BucketCharge::new(*ONCE, Key::of(b"slot"), charge)
+    };
+    let quota =
+        Quota::FixedWindow(FixedWindow { limit: 2, span: Span::Every(Micros::from_secs(1 << 30)) });
+    let mut users = ["a", "b"].map(|user| charge("user", user, 2));
+    users.iter_mut().for_each(|user| user.charge.quota = quota);
+    assert!(users.iter().all(|user| slot(user) != slot(&total)));
+    let mut usage = users[1].clone();
+    usage.charge.op = Op::Backdate { age: Micros::ZERO };
+    // Both see room in the total, which is then used up before they take from it.
+    let mut batch =
+        vec![request([&users[0], &stamp(0), &total]), request([&users[1], &stamp(1), &total])];
+    batch.push(request([&usage, &stamp(1)]));
+    batch.extend(vec![request([&total]); 3]);
+    assert_eq!(node.admitted(&batch), 3);
+    assert_eq!(users.each_ref().map(|user| node.left(user)), [2, 1]);
 }
 
 #[test]

@@ -26,7 +26,7 @@ local function take_plainly()
       return
     end
     if nonce then
-      if find(owed, sub(positions, line, line), 1, true) then is_admitted = false end
+      if find(owed, sub(positions, line, line), 1, true) then return end
     elseif owed > step.room * period then
       is_admitted = false
     end

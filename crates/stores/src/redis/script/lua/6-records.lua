@@ -5,16 +5,19 @@ SHAPES[RECORD] = function()
     return record.nonce == step.nonce and record.fingerprint == step.fingerprint
   end
 
-  local function stamp_at(record, step, line)
-    return record.nonce == step.nonce and record.payload:find(positions:sub(line, line), 1, true)
+  -- How often a line's stamp is listed, up to twice, and where first.
+  local function listings(record, step, line)
+    local byte = positions:sub(line, line)
+    local at = record.nonce == step.nonce and record.payload:find(byte, 1, true)
+    return not at and 0 or record.payload:find(byte, at + 1, true) and 2 or 1, at
   end
 
   local function fits(record, step, op, line)
     if now >= record.expires then return op ~= 'settle' and op ~= 'unstamp' end
-    if op == 'stamp' or op == 'unstamp' then return not stamp_at(record, step, line) == (op == 'stamp') end
+    if op == 'stamp' or op == 'unstamp' then return listings(record, step, line) == (op == 'stamp' and 0 or 1) end
     if op == 'settle' then return not (record.is_pending or record.settled) end
     if op == 'withdraw' then return not is_own(record, step) or record.replays == 0 and not record.settled end
-    return not op or op == 'adopt' and (record.nonce == step.nonce or record.fingerprint ~= step.fingerprint)
+    return not op
   end
 
   local function wait(record, step, line)
@@ -26,14 +29,14 @@ SHAPES[RECORD] = function()
     local is_retry = record.fingerprint == step.fingerprint and not record.is_pending
     if op == 'stamp' then payload = positions:sub(line, line) end
     if now >= record.expires or op == 'stamp' and record.nonce ~= step.nonce then
-      if op == 'write' or goes_ahead and (op == 'claim' or op == 'adopt' or op == 'stamp') then
+      if op == 'write' or goes_ahead and (op == 'claim' or op == 'stamp') then
         record.fingerprint, record.nonce, record.payload = step.fingerprint, step.nonce, payload
         record.date, record.expires = now, now + step.period
         record.is_pending, record.replays, record.settled = step.is_pending or false, 0, false
       end
     elseif (op == 'claim' or op == 'recall') and is_retry then
       record.replays = min(record.replays + 1, 255)
-    elseif op == 'adopt' and is_retry and record.nonce ~= step.nonce then
+    elseif op == 'write' and is_retry and record.nonce ~= step.nonce then
       record.replays = max(record.replays, 1)
     elseif op == 'write' and is_own(record, step) then
       if record.is_pending then record.is_pending, record.expires = false, now + step.period end
@@ -43,10 +46,10 @@ SHAPES[RECORD] = function()
       record.expires = 0
     elseif op == 'settle' and goes_ahead then
       record.settled = tokens
-    elseif op == 'stamp' and goes_ahead then
+    elseif op == 'stamp' and (goes_ahead or listings(record, step, line) == 1) then
       record.payload = record.payload .. payload
     elseif op == 'unstamp' and goes_ahead then
-      local at = stamp_at(record, step, line)
+      local _, at = listings(record, step, line)
       if at then record.payload = record.payload:sub(1, at - 1) .. record.payload:sub(at + 1) end
     end
   end

@@ -115,7 +115,6 @@ impl Dice {
             RecordOp::Recall(claimant),
             RecordOp::Write(claimant),
             RecordOp::Settle,
-            RecordOp::Adopt(claimant),
             RecordOp::Withdraw(claimant),
         ];
         let record_ops = if self.is_plain { 1 } else { on_record.len() };
