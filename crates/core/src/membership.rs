@@ -83,6 +83,11 @@ impl Membership {
         self.node
     }
 
+    /// Whether no other node is known.
+    pub fn is_alone(&self) -> bool {
+        self.others.lock().is_empty()
+    }
+
     /// Replaces what this node says on `topic`.
     pub fn publish(&self, topic: &str, value: &impl Serialize) {
         self.own.lock().insert(topic.to_owned(), serde_json::to_value(value).unwrap_or_default());

@@ -90,17 +90,16 @@ impl Internal for Limiter {
         if memory.is_beyond_cache()
             && let Some(attributes) = next()
         {
-            self.node.local().active.policy.rules().select(
-                attributes,
-                Timestamp::EPOCH,
-                |selected| {
-                    memory.prefetch(
-                        selected.bucket,
-                        selected.key.as_bytes(),
-                        selected.quota.family(),
-                    );
-                },
-            );
+            let local = self.node.local();
+            let rules = local.active.policy.rules();
+            rules.select(attributes, Timestamp::EPOCH, |selected| {
+                let load =
+                    |family| memory.prefetch(selected.bucket, selected.key.as_bytes(), family);
+                load(selected.quota.family());
+                if rules.list()[selected.index].warm_up.is_some() {
+                    load(sluicegate_core::Family::Warmth);
+                }
+            });
         }
     }
 

@@ -29,7 +29,7 @@ use crate::{Micros, Now, Operation, Quota, Timestamp};
 /// Keeps one round trip from holding the store, and the checks behind it, for more than milliseconds.
 const BATCH_CHARGES_MAX: usize = 512;
 /// With so many batches under way the store is behind, and fewer, fuller ones help it catch up.
-const BATCHES_EAGER: usize = 3;
+const BATCHES_EAGER: usize = 2;
 /// The longest that a check waits for a store that is answering.
 pub(super) const WAIT_MAX: Micros = Micros::SECOND;
 /// While calls are under way the owner is asked to look in this often, which shows when it is late.

@@ -75,7 +75,8 @@ impl TicketKeys {
 
     /// The key to sign with.
     pub(crate) fn current(&self, membership: &Membership) -> TicketKey {
-        if !self.state.lock().has_company {
+        let has_company = self.state.lock().has_company;
+        if !has_company && !membership.is_alone() {
             self.exchange(membership);
         }
         self.state.lock().current
