@@ -9,7 +9,7 @@ pub enum Emergency {
     /// The rules apply.
     #[default]
     Off,
-    /// Every request is admitted, and none is counted.
+    /// Every request is admitted, and counts towards no limit.
     AllowAll,
     /// Every request is denied.
     DenyAll,

@@ -47,15 +47,18 @@ impl Lockout {
     }
 
     /// Gives the rule's own operation the verdict of its lock, and says whether the key is to be locked
-    /// now because this is its first denial.
+    /// now because this is its first denial. Under `count: errors` that is so only for a caller without
+    /// tickets, whose errors are never heard of.
     pub(crate) fn judge(&self, own: &mut BucketOp<'_>, lock: &BucketOp<'_>) -> bool {
         let is_limited = |op: &BucketOp<'_>| {
             matches!(op.verdict.fit, Fit::RetryIn(_))
                 && matches!(op.cause, Reason::Limit | Reason::Locked)
         };
         // A verdict that was only remembered may be from before a reset.
-        let locks =
-            self.errors.is_none() && own.takes && is_limited(own) && own.place != Place::Answered;
+        let locks = own.role != Role::Attempt
+            && own.takes
+            && is_limited(own)
+            && own.place != Place::Answered;
         let (left, locks) = match lock.verdict.fit {
             Fit::RetryIn(left) if is_limited(lock) => (left, false),
             Fit::After(_) if locks => (self.lasts, true),

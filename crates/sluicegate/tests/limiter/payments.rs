@@ -95,11 +95,12 @@ fn a_flood_of_keys_crowds_out_no_id_or_total_and_an_id_without_room_is_refused()
 }
 
 #[test]
-fn every_attempt_of_a_caller_without_tickets_stays_charged() {
-    let bench = Bench::new("{name: pin, limit: 2/15min, count: errors}");
+fn every_attempt_of_a_caller_without_tickets_stays_charged_and_its_first_denial_locks() {
+    let bench = Bench::new("{name: pin, limit: 2/min, count: errors, lock_for: 1h}");
     let attempt =
         |_| bench.limiter.decide(&[Item::new(&[], 1).without_ticket()]).wait().is_allowed();
     assert_eq!([(); 3].map(attempt), [true, true, false]);
+    assert_eq!(bench.at(120.0).denial(), (Some(Reason::Locked), Some(3480)));
 }
 
 #[test]

@@ -69,7 +69,7 @@ export const CHINESE = new Map([
   ["End", "结束"],
   ["End temporary limit…", "结束临时限额…"],
   ["End this temporary limit?", "结束此临时限额？"],
-  ["Every request is admitted, and none is counted.", "放行所有请求，且不计数。"],
+  ["Every request is admitted, and counts towards no limit.", "放行所有请求，且不计入任何限额。"],
   ["Every request is denied.", "拒绝所有请求。"],
   ["Explain", "诊断"],
   ["Explain a request", "诊断一个请求"],

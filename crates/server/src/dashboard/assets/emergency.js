@@ -10,7 +10,7 @@ import { may } from "./session.js";
 /** @type {Record<string, string>} */
 const MODES = {
   off: t("The rules apply."),
-  "allow-all": t("Every request is admitted, and none is counted."),
+  "allow-all": t("Every request is admitted, and counts towards no limit."),
   "deny-all": t("Every request is denied."),
   "fail-open": t("The rules apply, but all of them admit while the store is unreachable."),
   "fail-closed": t("The rules apply, but all of them deny while the store is unreachable."),
