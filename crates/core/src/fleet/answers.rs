@@ -257,7 +257,10 @@ impl Dispatcher {
                 .for_each(|op| op.verdict.at = Timestamp::EPOCH);
         }
         // This node's own renewal may have taken the very tokens that the check was denied.
-        if is_denied && is_covered && !self.fleet.place_again(&check.policy, &mut check.ops, now) {
+        if is_denied
+            && is_covered
+            && !self.fleet.place_again(&check.policy, &mut check.ops, check.began, now)
+        {
             return self.queue.push_front((check, since));
         }
         if let Some(op) =

@@ -6,6 +6,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::lease::{BucketCache, Cached};
+use super::outage::is_journalled;
 use super::{Fleet, to_store};
 use crate::op::{BucketOp, BucketOps, Operation, Place, Placed, Take, common_wait, join_queue};
 use crate::policy::Policy;
@@ -91,10 +92,19 @@ impl Fleet {
     }
 
     /// Gives the leases another try at what the store has denied, and says whether that places it all.
-    pub(super) fn place_again(&self, policy: &Policy, ops: &mut [BucketOp<'_>], now: Now) -> bool {
+    pub(super) fn place_again(
+        &self,
+        policy: &Policy,
+        ops: &mut [BucketOp<'_>],
+        began: Now,
+        now: Now,
+    ) -> bool {
         for op in ops.iter_mut().filter(|op| op.place == Place::Store) {
             op.verdict = Verdict::of(Fit::NOW);
             self.place_one(policy, op, false, now);
+        }
+        if ops.iter().any(BucketOp::denies) {
+            self.undo(policy, ops, began, now);
         }
         ops.iter().all(|op| op.place != Place::Store)
     }
@@ -309,6 +319,9 @@ impl Fleet {
                 Place::Outage => self.undo_on_outage_share(policy, op, now),
                 // The store takes nothing for a request that it denies, so it has a date only for one
                 // that this node denied afterwards.
+                Place::Store if op.verdict.at.0 > 0 && is_journalled(op) => {
+                    self.journal.hand_back(op, began.steady);
+                }
                 Place::Store if op.verdict.at.0 > 0 => {
                     self.correct(to_store(op, op.reversal(Micros::MAX)))
                 }

@@ -65,6 +65,13 @@ fn a_rate_that_is_edited_in_an_outage_adds_no_debt() {
 }
 
 #[test]
+fn what_a_denied_request_took_comes_back_through_a_failover_or_a_crash() {
+    for seed in [20_503, 41_108] {
+        assert_eq!(Scenario::troubled(seed).run().broken_promise(), None, "seed {seed}");
+    }
+}
+
+#[test]
 fn the_audit_catches_a_store_that_is_wrong() {
     let with = |defect, mut scenario: Scenario| {
         scenario.faults.defect = Some(defect);

@@ -64,6 +64,12 @@ impl Entries {
         stamp.map_or(Once::Marker(self.node, self.serial), Once::Stamp)
     }
 
+    /// What gives back the tokens that an operation was charged `at` this time.
+    fn hand_back(&mut self, op: &BucketOp<'_>, at: Timestamp) -> Entry {
+        let date = (op.place == Place::Store).then_some(op.verdict.at);
+        Entry::new(op, Work::HandBack { at, tokens: op.charge.tokens, date }, self.once(None))
+    }
+
     /// Gives its serial number, if there is room for it.
     fn insert(&mut self, entry: Entry) -> Option<u64> {
         if self.all.len() >= ENTRIES_MAX {
@@ -185,6 +191,14 @@ impl Journal {
         })
     }
 
+    /// Adds an entry that gives back what the store has charged for an operation of the time `at`.
+    pub(super) fn hand_back(&self, op: &BucketOp<'_>, at: Timestamp) {
+        self.change(|entries| {
+            let entry = entries.hand_back(op, at);
+            entries.insert(entry)
+        });
+    }
+
     /// Adds the `write` of an id's record, which follows the usage of the buckets `after`. What was
     /// `charged` at the time `at` is handed back if that proves to be a retry. Says whether there was room.
     pub(super) fn keep_id<'o, 'k: 'o>(
@@ -197,15 +211,7 @@ impl Journal {
         let Op::Record(op) = write.charge.op else { return false };
         self.change(|entries| {
             let mut entry = Entry::new(write, Work::OnRecord { at, op, after }, entries.once(None));
-            let hand_back = |op: &BucketOp<'_>| {
-                let date = (op.place == Place::Store).then_some(op.verdict.at);
-                Entry::new(
-                    op,
-                    Work::HandBack { at, tokens: op.charge.tokens, date },
-                    entries.once(None),
-                )
-            };
-            entry.linked = charged.map(hand_back).collect();
+            entry.linked = charged.map(|op| entries.hand_back(op, at)).collect();
             entry.linked.shrink_to_fit();
             entries.all.len() < ENTRIES_MAX / 2 && entries.insert(entry).is_some()
         })
