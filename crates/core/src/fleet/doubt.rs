@@ -34,7 +34,7 @@ impl Fleet {
         }
         let is_admitted = self.complete(&check.policy, &mut check.ops, check.began, now);
         if is_admitted {
-            self.record(&check.ops, &stamped.stamps, check.began);
+            self.record(&check.policy, &check.ops, &stamped.stamps, check.began);
         }
         // A retry may have been told by now that the request was admitted, and then it stays charged.
         let claim =

@@ -216,7 +216,7 @@ impl Fleet {
     /// Commits or undoes a check whose operations are all placed, and replies to it.
     fn answer(&self, mut check: Check, now: Now) {
         if self.complete(&check.policy, &mut check.ops, check.began, now) {
-            self.record(&check.ops, &[], check.began);
+            self.record(&check.policy, &check.ops, &[], check.began);
         }
         self.reply(check);
     }

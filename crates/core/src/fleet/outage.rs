@@ -194,12 +194,13 @@ impl Fleet {
         op: Op,
         now: Now,
     ) {
+        self.journal.end_attempt(&attempt, matches!(op, Op::Backdate { .. }), now.steady);
         match op {
             Op::Clear => {
                 self.reset_outage_share(attempt.bucket, attempt.id, attempt.charge.quota, now)
             }
             Op::Return { .. } => self.undo_on_outage_share(policy, &mut attempt, now),
-            _ => self.journal.add(&attempt, (None, false), self.size(), now.steady),
+            _ => {}
         }
     }
 
@@ -237,11 +238,24 @@ impl Fleet {
 
     /// Keeps for the store what an admitted request has used without it. `stamps` are those that went to
     /// the store with the operations at their positions.
-    pub(super) fn record(&self, ops: &[BucketOp<'_>], stamps: &[(usize, Stamp)], began: Now) {
+    pub(super) fn record(
+        &self,
+        policy: &Policy,
+        ops: &[BucketOp<'_>],
+        stamps: &[(usize, Stamp)],
+        began: Now,
+    ) {
         let has_id = ops.last().is_some_and(|last| last.role == Role::Id);
         for (position, op) in ops.iter().enumerate().filter(|(_, op)| is_owed(op)) {
             let stamp = stamps.iter().find(|it| it.0 == position).map(|it| it.1);
             self.journal.add(op, (stamp, has_id), self.size(), began.steady);
+        }
+        for op in
+            ops.iter().filter(|op| op.role == Role::Attempt && op.is_degraded() && op.has_taken())
+        {
+            let hold =
+                op.rule.map_or(Micros::ZERO, |rule| policy.rules().list()[rule as usize].hold);
+            self.journal.add_attempt(op, self.size(), began.steady, hold);
         }
     }
 
@@ -280,7 +294,7 @@ pub(super) fn is_journalled(op: &BucketOp<'_>) -> bool {
 }
 
 /// Whether an operation of an admitted request has used tokens without the store. An attempt is owed only
-/// once it has ended badly.
+/// once it has ended badly, or not at all.
 pub(super) fn is_owed(op: &BucketOp<'_>) -> bool {
     let has_used = op.has_taken() || !op.charge.op.takes();
     op.is_degraded() && is_journalled(op) && has_used && op.role != Role::Attempt

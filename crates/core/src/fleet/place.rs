@@ -86,7 +86,7 @@ impl Fleet {
         }
         self.place_on_outage_share(policy, ops, |_| true, now);
         if self.complete(policy, ops, now, now) {
-            self.record(ops, &[], now);
+            self.record(policy, ops, &[], now);
         }
         true
     }

@@ -107,6 +107,7 @@ macro_rules! on_single_servers {
             payments::what_is_admitted_in_an_outage_is_charged_once_and_can_be_settled,
             payments::retries_in_an_outage_are_charged_once_whichever_nodes_get_them,
             payments::no_check_overtakes_the_usage_of_many_ids,
+            payments::an_attempt_in_an_outage_stays_charged_unless_it_ends_well,
             billing::a_check_whose_reply_is_lost_is_billed_once_or_not_at_all,
             billing::a_total_includes_what_was_admitted_in_an_outage,
             outages::each_rule_fails_its_own_way,

@@ -96,7 +96,7 @@ impl Entry {
     /// Whether further usage under `quota` may be added to it.
     pub(super) fn is_open(&self, quota: &Quota) -> bool {
         let is_unsent = matches!(self.once, Once::Marker(..)) && self.resend_at.is_none();
-        is_unsent && self.quota.period() == quota.period()
+        is_unsent && self.due == Timestamp::EPOCH && self.quota.period() == quota.period()
     }
 
     /// Whether it rests on an id that the store has forgotten by now.

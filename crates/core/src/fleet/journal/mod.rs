@@ -161,6 +161,35 @@ impl Journal {
         });
     }
 
+    /// Adds an attempt of the time `at`, which is owed after its `hold` unless it has ended well by then.
+    pub(super) fn add_attempt(&self, op: &BucketOp<'_>, nodes: u64, at: Timestamp, hold: Micros) {
+        let mut used = Used::new(at);
+        used.add(op.charge, false, nodes, at);
+        self.change(|entries| {
+            let mut entry = Entry::new(op, Work::WriteBack(used), entries.once(None));
+            entry.due = at + hold;
+            entries.unrecorded += u64::from(entries.insert(entry).is_none());
+        });
+    }
+
+    /// Drops the oldest attempt like this one that is not yet due, or makes it due if it `is_owed`. One that another
+    /// node admitted stays there until its hold is over.
+    pub(super) fn end_attempt(&self, op: &BucketOp<'_>, is_owed: bool, now: Timestamp) {
+        self.change(|entries| {
+            let is_meant = |entry: &Entry| {
+                let tokens = |used: &Used| used.owed(Timestamp::EPOCH).map(|it| it.1).sum::<u64>();
+                entry.due > now && matches!(&entry.work, Work::WriteBack(used) if tokens(used) == op.charge.tokens)
+            };
+            let serial = entries.usage_of(op.id).find(|serial| is_meant(&entries.all[serial]))?;
+            if is_owed {
+                entries.all.get_mut(&serial)?.due = now;
+            } else {
+                entries.remove(serial);
+            }
+            Some(())
+        });
+    }
+
     /// Adds an entry, `due` then, that takes back an operation which was asked for `at` this time and
     /// may have been carried out: the `claim` of an id, or else tokens by their `stamp`, which stay
     /// charged if that claim does. Gives its serial number, if it is either and there is room.
