@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sluicegate_core::changelog::{LogCall, LogReply};
 use sluicegate_core::membership::Membership;
-use sluicegate_core::rules::{Rules, Selected};
+use sluicegate_core::rules::{OnFailure, Rules, Selected};
 use sluicegate_core::{Emergency, Quota, Reason, Timestamp, Verdict};
 
 /// The limiter that a [`Live`](crate::Live) steers. A method that needs the store blocks on it.
@@ -24,8 +24,9 @@ pub trait Host: Send + Sync {
     /// Puts rules in force.
     fn set_rules(&self, rules: Arc<Rules>);
 
-    /// Says whether the node has no rules only because their store or source has not given them.
-    fn set_rules_missing(&self, are_missing: bool);
+    /// Says what becomes of a request that no rule limits while the node waits for rules from its store
+    /// or a source; `None` once it has them all.
+    fn set_awaiting_rules(&self, meanwhile: Option<OnFailure>);
 
     /// The position of the switch, and when it goes back to off.
     fn emergency(&self) -> (Emergency, Option<Timestamp>);

@@ -18,8 +18,8 @@ pub struct Policy {
     pub(crate) list: Arc<[CompiledRule]>,
     index_of: Arc<HashMap<RuleName, usize>>,
     switch: (Emergency, Option<Timestamp>),
-    /// Whether there are no rules only because their source cannot be reached.
-    pub(crate) lacks_rules: bool,
+    /// While the node waits for rules, what becomes of a request that none of those here limits.
+    pub(crate) awaiting_rules: Option<OnFailure>,
     /// False if a request that any rule matches is sure to meet a stage or a shadow rule.
     pub(crate) may_only_take: bool,
     /// Whether any rule has `usage`, and whether any has `priorities` or `fair`.
@@ -99,15 +99,10 @@ impl Policy {
         Self { switch: (mode, until), ..self.clone() }
     }
 
-    /// The same, for a node that has no rules only because their source cannot be reached, or not.
+    /// The same, for a node that waits for rules and meanwhile decides so, or that has them all.
     #[must_use]
-    pub fn lacking_rules(&self, lacks_rules: bool) -> Self {
-        Self { lacks_rules, ..self.clone() }
-    }
-
-    /// Whether the node has no rules only because their source cannot be reached.
-    pub fn lacks_rules(&self) -> bool {
-        self.lacks_rules
+    pub fn awaiting_rules(&self, awaiting_rules: Option<OnFailure>) -> Self {
+        Self { awaiting_rules, ..self.clone() }
     }
 
     /// The rules.
@@ -135,7 +130,7 @@ impl Policy {
     /// Whether the rules have the last word.
     #[inline(always)]
     pub(crate) fn is_ruled(&self, now: Timestamp) -> bool {
-        self.switch(now).0 == Emergency::Off && !self.lacks_rules
+        self.switch(now).0 == Emergency::Off && self.awaiting_rules.is_none()
     }
 
     /// The position of the switch at `now`, and when it goes back to off.

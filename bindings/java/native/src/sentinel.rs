@@ -74,7 +74,9 @@ fn decide(
     let items: SmallVec<[_; 2]> = parts.iter().copied().map(item).collect();
     *short = match limiter.decide(&items) {
         Pending::Ready(decision)
-            if decision.is_allowed() && decision.rule().is_none() && limiter.lacks_rule(parts) =>
+            if decision.error().is_none()
+                && decision.rule().is_none()
+                && limiter.lacks_rule(parts) =>
         {
             fields(NO_RULE_EXISTS, 0, 0)
         }

@@ -72,7 +72,7 @@ impl Host for Connection {
 
     fn set_rules(&self, _: Arc<Rules>) {}
 
-    fn set_rules_missing(&self, _: bool) {}
+    fn set_awaiting_rules(&self, _: Option<sluicegate_core::rules::OnFailure>) {}
 
     fn emergency(&self) -> (Emergency, Option<Timestamp>) {
         unreachable!("logs need only the store")

@@ -14,15 +14,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use sluicegate_core::rules::Rules;
+use sluicegate_core::rules::{OnFailure, Rules};
 use sluicegate_core::{Digest, Emergency, Error, Timestamp};
 
 use self::contact::Contact;
 use self::resets::PendingResets;
 pub(crate) use self::resets::each_bucket;
-use self::sets::Origin;
-use self::sets::Sets;
 pub(crate) use self::sets::fit_to_store;
+use self::sets::{LocalSet, Origin, Sets};
 use self::switch::LocalSwitch;
 use crate::control::{Control, Reset, Switch};
 use crate::disk::Saved;
@@ -304,12 +303,19 @@ impl Node {
         store.contacted && (store.degraded || !store.answered || is_current)
     }
 
-    /// Whether some set has no rules only because its source or the store has not given them.
-    fn lacks_rules(&self) -> bool {
-        self.sets.iter().any(|(_, set)| match set.origin {
-            Origin::Store => self.seen.is_none() && self.sets.is_empty(),
-            Origin::Code | Origin::Source(_) => set.good.is_none(),
-        })
+    /// What becomes of a request that no rule limits, while a source or the store has yet to give rules.
+    ///
+    /// Without the store's rules a node could neither keep to its share nor charge the store later, so it
+    /// denies. One whose config centre is down runs without that set.
+    fn awaiting_rules(&self) -> Option<OnFailure> {
+        let is_unread = self.seen.is_none() || self.document_error.is_some();
+        let awaits_store =
+            |set: &LocalSet| set.origin == Origin::Store && (is_unread || set.error.is_some());
+        let awaits_source = |set: &LocalSet| set.origin != Origin::Store && set.good.is_none();
+        if self.sets.is_empty() && self.sets.iter().any(|(_, set)| awaits_store(set)) {
+            return Some(OnFailure::Deny);
+        }
+        self.sets.iter().any(|(_, set)| awaits_source(set)).then_some(OnFailure::Allow)
     }
 
     /// The rules of a set that are in force here, and the fleet's version that they are, or else 0.
@@ -348,7 +354,7 @@ impl Node {
 
     /// Without the switch and the logs.
     pub(crate) fn status(&self) -> Status {
-        let status = |(name, set): (&str, &sets::LocalSet)| SetStatus {
+        let status = |(name, set): (&str, &LocalSet)| SetStatus {
             name: name.to_owned(),
             source: set.origin.name().to_owned(),
             version: set.good.as_ref().map_or(0, |_| self.current(name).0),
@@ -363,7 +369,7 @@ impl Node {
         let failed = self.sets.iter().map(|(_, set)| set).filter(|set| set.error.is_some());
         let failed = failed.min_by_key(|set| set.is_unreachable);
         Status {
-            ready: !self.lacks_rules() && self.has_heard_store(),
+            ready: self.awaiting_rules().is_none() && self.has_heard_store(),
             rules: sets.iter().map(|set| set.rules).sum(),
             error: (failed.and_then(|set| set.error.clone()))
                 .or_else(|| self.document_error.clone())

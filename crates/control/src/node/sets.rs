@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use sluicegate_core::rules::{Rules, RulesError};
+use sluicegate_core::rules::{OnFailure, Rules, RulesError};
 use sluicegate_core::table::Tables;
 use sluicegate_core::{Error, FleetSecret, Timestamp};
 
@@ -104,7 +104,7 @@ pub(super) struct Sets {
     /// Whether any has been offered rules since they were last installed.
     has_news: bool,
     /// What the host has been told.
-    are_missing: bool,
+    awaiting: Option<OnFailure>,
     /// Why a concealed value in the rules in force fits nothing.
     pub(super) dead_condition: Option<String>,
 }
@@ -117,7 +117,7 @@ impl Sets {
             tables: tables.clone(),
             sets: all,
             has_news: false,
-            are_missing: false,
+            awaiting: None,
             dead_condition: None,
         };
         sets.enforce(Rules::default());
@@ -250,9 +250,9 @@ impl Sets {
         self.host.set_rules(rules.into());
     }
 
-    pub(super) fn report_missing(&mut self, are_missing: bool) {
-        if std::mem::replace(&mut self.are_missing, are_missing) != are_missing {
-            self.host.set_rules_missing(are_missing);
+    pub(super) fn report_awaiting(&mut self, meanwhile: Option<OnFailure>) {
+        if std::mem::replace(&mut self.awaiting, meanwhile) != meanwhile {
+            self.host.set_awaiting_rules(meanwhile);
         }
     }
 

@@ -63,7 +63,7 @@ impl Node {
             self.hear_witnesses();
         }
         self.apply_switch();
-        self.sets.report_missing(self.lacks_rules());
+        self.sets.report_awaiting(self.awaiting_rules());
     }
 
     /// A store without a document changes no rules here, and neither does a Redis that has gone back.

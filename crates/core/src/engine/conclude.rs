@@ -6,6 +6,7 @@ use super::sequel::Sequel;
 use super::{Receipt, RequestState, Ruling, ids, out_of_line, ruling};
 use crate::op::{BucketOp, BucketOps, Operation, Role};
 use crate::policy::Policy;
+use crate::rules::OnFailure;
 use crate::store::Verdicts;
 use crate::{Emergency, Fit, Micros, Reason, RequestError, Timestamp};
 
@@ -62,7 +63,10 @@ pub(super) fn unruled(
         _ if error.is_some() => Ruling::unruled(Fit::Blocked, Reason::Invalid),
         Some(wait) => Ruling::unruled(Fit::RetryIn(wait), Reason::Emergency),
         None => {
-            let is_closed = policy.switch(began).0 == Emergency::FailClosed;
+            let is_closed = match policy.switch(began).0 {
+                Emergency::Off => policy.awaiting_rules == Some(OnFailure::Deny),
+                switch => switch == Emergency::FailClosed,
+            };
             let fit = if is_closed { Fit::RetryIn(Micros::SECOND) } else { Fit::NOW };
             Ruling { degraded: true, ..Ruling::unruled(fit, Reason::StoreUnavailable) }
         }

@@ -44,7 +44,7 @@ use crate::fleet::Fleet;
 pub use crate::inlining::out_of_line;
 use crate::membership::Membership;
 use crate::memory::Memory;
-use crate::op::{BucketOp, BucketOps, Placed};
+use crate::op::{BucketOp, BucketOps, Placed, Role};
 use crate::policy::Policy;
 use crate::rules::Rules;
 use crate::stage::{Context, Outcome, Protections};
@@ -195,7 +195,9 @@ impl Engine {
         };
         let error = request.add_to(&mut list).err();
         let state = RequestState { began: now, id: list.context.id, is_staged: list.is_staged };
-        if error.is_some() || list.refusal.is_some() || policy.lacks_rules {
+        let lacks_rules =
+            policy.awaiting_rules.is_some() && list.ops.iter().all(|op| op.role == Role::Id);
+        if error.is_some() || list.refusal.is_some() || lacks_rules {
             let decided = unruled(policy, list.refusal, error, now.wall);
             return Begun::Done(done.conclude(policy, decided));
         }

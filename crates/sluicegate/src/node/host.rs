@@ -6,7 +6,7 @@ use sluicegate_control::{Host, Inspection, StoreState};
 use sluicegate_core::Operation;
 use sluicegate_core::changelog::{LogCall, LogReply};
 use sluicegate_core::membership::Membership;
-use sluicegate_core::rules::Selected;
+use sluicegate_core::rules::{OnFailure, Selected};
 use sluicegate_core::store::Failure;
 
 use super::Node;
@@ -56,10 +56,8 @@ impl Host for Node {
         self.install(rules);
     }
 
-    fn set_rules_missing(&self, are_missing: bool) {
-        if self.policy().lacks_rules() != are_missing {
-            self.change_policy(|policy| policy.lacking_rules(are_missing));
-        }
+    fn set_awaiting_rules(&self, meanwhile: Option<OnFailure>) {
+        self.change_policy(|policy| policy.awaiting_rules(meanwhile));
     }
 
     fn emergency(&self) -> (Emergency, Option<Timestamp>) {

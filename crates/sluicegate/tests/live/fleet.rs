@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use sluicegate::live::{LiveError, RuleSource};
-use sluicegate::{Emergency, Limiter, Rules};
+use sluicegate::{Emergency, Limiter, Reason, Request, Rules};
 use sluicegate_testkit::free_port;
 use sluicegate_testkit::proxy::Proxy;
 use sluicegate_testkit::redis::{Form, Redis};
@@ -193,6 +193,40 @@ fn a_node_without_rules_is_ready_only_once_its_store_has_answered() {
     drop(server);
     eventually(|| is_degraded(&client));
     assert!(client.live().status().ready);
+}
+
+#[test]
+fn a_node_admits_nothing_until_it_has_read_its_stores_rules() {
+    let port = free_port();
+    let client = node(&format!("sluicegate://127.0.0.1:{port}")).build().unwrap();
+    for id in ["", "pay-81"] {
+        let denial = client.ask(Request::new(&[("user", "u")]).id(id)).wait();
+        assert_eq!(denial.reason(), Some(Reason::StoreUnavailable));
+        assert_eq!((denial.retry_after_ms(), denial.is_degraded()), (Some(1000), true));
+    }
+    for (mode, expected) in
+        [(Emergency::FailOpen, 20), (Emergency::AllowAll, 20), (Emergency::Off, 0)]
+    {
+        client.live().set_emergency(mode, None, "a").unwrap();
+        assert_eq!(passed(&client, "u"), expected, "{mode:?}");
+    }
+    let _server = serve(&Limiter::new(Rules::parse(&hourly(3)).unwrap()), port);
+    eventually(|| client.live().status().ready && !is_degraded(&client));
+    assert_eq!(passed(&client, "u"), 3);
+    assert!(!client.check(&[("user", "v")]).is_degraded());
+}
+
+#[test]
+fn a_node_on_a_shared_store_runs_without_a_data_directory_that_it_cannot_make() {
+    let (port, parent) = (free_port(), tempdir().unwrap());
+    let _server = serve(&Limiter::new(Rules::parse(&hourly(3)).unwrap()), port);
+    // Unlike a read-only directory, a link that leads nowhere stops root too.
+    let data = parent.path().join("data");
+    std::os::unix::fs::symlink(parent.path().join("missing/data"), &data).unwrap();
+    assert!(Limiter::builder().data_dir(&data).build().is_err());
+    let client = node(&format!("sluicegate://127.0.0.1:{port}")).data_dir(&data).build().unwrap();
+    assert_eq!(passed(&client, "u"), 3);
+    eventually(|| client.live().status().disk_error.is_some());
 }
 
 #[test]

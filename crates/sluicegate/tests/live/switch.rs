@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use sluicegate::{Builder, Emergency, Limiter, ManualClock, Micros, Reason};
-use sluicegate_testkit::free_port;
+use sluicegate::{Builder, Emergency, Limiter, ManualClock, Micros};
 use sluicegate_testkit::proxy::Proxy;
 use sluicegate_testkit::redis::{Form, Redis};
 use tempfile::{TempDir, tempdir};
 
-use super::stores::{await_switch, is_degraded, node, on_every_store, serve, token_server};
+use super::stores::{await_switch, is_degraded, node, on_every_store, token_server};
 use super::{await_limit, eventually, hourly, is_in_files, passed, user};
 
 on_every_store!(a_wrong_clock_prolongs_no_switch_and_ends_no_limit);
@@ -125,19 +124,4 @@ fn a_node_that_was_stopped_for_long_obeys_no_saved_switch_while_its_store_is_dow
     let later = ManualClock::at(soon.now() + Micros::from_secs(3600));
     drop(soon);
     assert_eq!(start().clock(later).build().unwrap().emergency().0, Emergency::Off);
-}
-
-#[test]
-fn a_node_that_has_not_had_its_rules_yet_says_that_it_is_degraded() {
-    let port = free_port();
-    let client = node(&format!("sluicegate://127.0.0.1:{port}")).build().unwrap();
-    let decision = client.check(&[("user", "u")]);
-    assert!(decision.is_allowed() && decision.is_degraded());
-    client.live().set_emergency(Emergency::FailClosed, None, "a").unwrap();
-    assert_eq!(client.check(&[("user", "u")]).reason(), Some(Reason::StoreUnavailable));
-    let _server = serve(&Limiter::builder().build().unwrap(), port);
-    eventually(|| {
-        let decision = client.check(&[("user", "u")]);
-        decision.is_allowed() && !decision.is_degraded()
-    });
 }

@@ -68,6 +68,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     config.validate()?;
     let limiter = args.store.build(args.rules.apply(Limiter::builder())?)?;
     match limiter.live().status() {
+        Status { rules: 0, ready: false, source, .. } => {
+            tracing::warn!(source, "not ready: waiting for rules");
+        }
         Status { rules: 0, .. } => tracing::warn!(
             "no rules are in force, so nothing is limited; give some with --rules or `sluicegate rules push`"
         ),

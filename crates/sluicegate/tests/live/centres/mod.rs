@@ -3,10 +3,26 @@ mod nacos;
 mod stand_in;
 
 use sluicegate::live::RuleSource;
-use sluicegate::{Builder, Limiter};
+use sluicegate::{Builder, Emergency, Limiter, Rules};
+use sluicegate_testkit::free_port;
+
+use super::passed;
 
 fn following(address: &str) -> Builder {
     Limiter::builder().rules_from(address.parse().unwrap())
+}
+
+#[test]
+fn a_set_whose_centre_is_down_does_not_turn_the_other_sets_off() {
+    let rules = "rules: [{name: r, match: {user: u}, limit: 3/h}]";
+    let down = format!("nacos://127.0.0.1:{}/G/pay", free_port()).parse().unwrap();
+    let builder = Limiter::builder().rules(Rules::parse(rules).unwrap());
+    let limiter = builder.rule_set_from("pay", down).build().unwrap();
+    assert!(!limiter.live().status().ready);
+    assert_eq!([passed(&limiter, "u"), passed(&limiter, "v")], [3, 20]);
+    assert!(limiter.check(&[("user", "v")]).is_degraded());
+    limiter.live().set_emergency(Emergency::FailClosed, None, "a").unwrap();
+    assert_eq!(passed(&limiter, "v"), 0);
 }
 
 #[test]

@@ -111,6 +111,19 @@ class DropInTest {
   }
 
   @Test
+  void sentinelsLocalRuleDecidesUntilTheStoreHasAnswered() throws Exception {
+    try (Server redis = Server.redis()) {
+      redis.stop();
+      try (var instance = new Instance(ClassPath.SENTINEL_CORE_ALONE, redis)) {
+        instance.ask("rule 3600000 " + GLOBAL);
+        assertEquals("4", instance.ask("orders 4"));
+        instance.ask("rule 9 " + GLOBAL);
+        assertEquals("0", instance.ask("orders 4"), "its second has no room for an order");
+      }
+    }
+  }
+
+  @Test
   void withoutThePropertySentinelKeepsItsOwnClient() throws Exception {
     try (var instance = new Instance(ClassPath.DEFAULT_CLIENT_LAST, (String) null)) {
       assertEquals("1", instance.ask("orders 1"));
