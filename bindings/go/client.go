@@ -125,8 +125,9 @@ func (c *Client) Check(ctx context.Context, attributes Attributes, opts ...Check
 	return decision.with(c.ticket(decision.Ticket, from)), err
 }
 
-// Do runs work if the request is allowed, after its wait in a leaky bucket, and ends its ticket as
-// an error if work returns one or panics. A denial is a [*DeniedError].
+// Do runs work if the request is allowed, after its wait in a leaky bucket, and ends its ticket: as
+// [Failed] if work returns an error or panics, and else as [Unstated], since a wrong PIN need not be an
+// error. [Decision.Run] lets the work state its outcome. A denial is a [*DeniedError].
 func (c *Client) Do(ctx context.Context, attributes Attributes, work func() error, opts ...CheckOption) error {
 	decision, err := c.Check(ctx, attributes, opts...)
 	if err != nil {
@@ -139,7 +140,7 @@ func (c *Client) Do(ctx context.Context, attributes Attributes, work func() erro
 		if err = work(); err != nil {
 			return Failed, 0
 		}
-		return OK, 0
+		return Unstated, 0
 	}); cause != nil {
 		return cause
 	}

@@ -173,6 +173,14 @@ func TestDoEndsTheTicketByTheResult(t *testing.T) {
 	h.Equal(t, denied.Decision.Reason, sluicegate.ReasonBreakerOpen)
 }
 
+func TestOnlyAStatedSuccessHandsAnAttemptBack(t *testing.T) {
+	gate := h.Dial(t, h.Node(t, "rules: [{name: pin, limit: 1/day, count: errors}]").Address)
+	decision := check(t, gate)
+	h.Equal(t, decision.Run(t.Context(), func() (sluicegate.Outcome, time.Duration) { return sluicegate.OK, 0 }), nil)
+	h.Equal(t, gate.Do(t.Context(), nil, func() error { return nil }), nil)
+	h.Equal(t, check(t, gate).Allowed, false)
+}
+
 func TestTokenAndTLS(t *testing.T) {
 	donor := httptest.NewTLSServer(nil)
 	donor.Close()

@@ -1,6 +1,7 @@
 package sluicegate
 
 import (
+	"context"
 	"maps"
 	"net/http"
 	"time"
@@ -8,8 +9,8 @@ import (
 	"github.com/felixge/httpsnoop"
 )
 
-// Middleware checks each request before next serves it, and answers a denied one with 429. A panic
-// or a status of 500 and above, other than 501, ends the request's ticket as an error.
+// Middleware checks each request before next serves it, and answers a denied one with 429. The
+// request's ticket ends by the response's [HTTPStatus], or as [Failed] on a panic.
 func (c *Client) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		head := Head{Method: r.Method, Target: r.URL.RequestURI(), Host: r.Host, Peer: r.RemoteAddr, Header: r.Header}
@@ -36,10 +37,15 @@ func (c *Client) Middleware(next http.Handler) http.Handler {
 // serveWatched measures the latency up to the head of the response, so that a slow reader does not
 // count against the backend.
 func serveWatched(next http.Handler, w http.ResponseWriter, r *http.Request) (Outcome, time.Duration) {
-	started, status, latency := time.Now(), 0, time.Duration(0)
+	started, outcome, latency := time.Now(), Outcome(""), time.Duration(0)
 	answer := func(code int) {
-		if status < http.StatusOK {
-			status, latency = code, time.Since(started)
+		// Any 1xx but a switch of protocols comes before the answer.
+		if outcome != "" || code < http.StatusOK && code != http.StatusSwitchingProtocols {
+			return
+		}
+		outcome, latency = HTTPStatus(code), time.Since(started)
+		if r.Context().Err() == context.Canceled {
+			outcome = Abandoned
 		}
 	}
 	next.ServeHTTP(httpsnoop.Wrap(w, httpsnoop.Hooks{
@@ -50,14 +56,12 @@ func serveWatched(next http.Handler, w http.ResponseWriter, r *http.Request) (Ou
 			return func(body []byte) (int, error) { answer(http.StatusOK); return inner(body) }
 		},
 	}), r)
-	// Any client can bring about a 501.
-	isError := status >= http.StatusInternalServerError && status != http.StatusNotImplemented
-	if isError || status == 0 && r.Context().Err() != nil {
-		return Failed, latency
+	if outcome == "" {
+		// A handler that writes nothing answers 200, unless it ran out of time.
+		if r.Context().Err() != nil {
+			return Failed, 0
+		}
+		answer(http.StatusOK)
 	}
-	// A wrong password gets a 401 or a redirect. A handler that writes nothing answers 200.
-	if status != 0 && status/100 != 2 {
-		return Unstated, latency
-	}
-	return OK, latency
+	return outcome, latency
 }

@@ -1,6 +1,7 @@
 package sluicegate_test
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -86,6 +87,17 @@ func TestOnlyA2xxHandsAnAttemptBack(t *testing.T) {
 		h.Equal(t, status(get("/"+strconv.Itoa(code))), code)
 	}
 	h.Equal(t, status(get("/")), 429)
+}
+
+func TestAnErrorAfterTheClientHasLeftIsNotTheBackends(t *testing.T) {
+	gate := h.Dial(t, h.Node(t, "rules: [{name: bank, breaker: {error_ratio: 50%, min_calls: 1, open_for: 1h}}]").Address)
+	ctx, leave := context.WithCancel(t.Context())
+	gate.Middleware(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		leave()
+		w.WriteHeader(http.StatusInternalServerError)
+	})).ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil))
+	h.Equal(t, ctx.Err(), context.Canceled)
+	h.Equal(t, check(t, gate).Allowed, true)
 }
 
 func TestOneLimitIsSharedWithARustNodeThroughOutages(t *testing.T) {

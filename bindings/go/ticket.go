@@ -3,7 +3,9 @@ package sluicegate
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -23,6 +25,16 @@ const (
 	Unstated Outcome = "UNSTATED"
 )
 
+// HTTPStatus is the outcome of a call that answered with this status. The server reads it: 2xx is
+// [OK], 5xx other than 501 is [Failed], and any other is [Unstated].
+func HTTPStatus(status int) Outcome { return Outcome("HTTP " + strconv.Itoa(status)) }
+
+// GRPCStatus is the outcome of a gRPC call that closed with this code. The server reads it: a fault
+// of the backend's, such as Unavailable, is [Failed], and any other but OK is [Unstated].
+func GRPCStatus(code uint32) Outcome {
+	return Outcome("GRPC " + strconv.FormatUint(uint64(code), 10))
+}
+
 // A Ticket is a call in flight. One that is never ended keeps its slots for the rule's hold.
 type Ticket struct {
 	client  *Client
@@ -40,19 +52,19 @@ func (c *Client) ticket(text string, issuer *server) *Ticket {
 
 // Done ends the call, even if ctx has been cancelled. It does nothing on a nil or ended ticket.
 func (t *Ticket) Done(ctx context.Context, outcome Outcome) error {
-	return t.end(ctx, string(outcome))
+	return t.end(ctx, outcome)
 }
 
 // DoneAfter is [Ticket.Done] with a latency in place of the time since the check.
 func (t *Ticket) DoneAfter(ctx context.Context, outcome Outcome, latency time.Duration) error {
-	return t.end(ctx, string(outcome), strconv.FormatFloat(latency.Seconds()*1000, 'f', 3, 64))
+	return t.end(ctx, outcome, strconv.FormatFloat(latency.Seconds()*1000, 'f', 3, 64))
 }
 
-func (t *Ticket) end(ctx context.Context, report ...string) error {
+func (t *Ticket) end(ctx context.Context, outcome Outcome, latency ...string) error {
 	if t == nil || t.isEnded.Swap(true) {
 		return nil
 	}
-	words := append([]string{"SG.DONE", t.text}, report...)
+	words := slices.Concat([]string{"SG.DONE", t.text}, strings.Split(string(outcome), " "), latency)
 	_, _, err := t.client.send(context.WithoutCancel(ctx), command{words: words, isRepeatable: true, prefer: t.issuer})
 	return err
 }

@@ -131,8 +131,12 @@ local function header_lines()
   return table.concat(lines, "\n")
 end
 
+local function grpc_type(content_type)
+  return (content_type or ""):match("^application/grpc[%w+-]*")
+end
+
 local function refuse(status, body)
-  local grpc = (ngx.var.content_type or ""):match("^application/grpc[%w+-]*")
+  local grpc = grpc_type(ngx.var.content_type)
   ngx.header["Content-Type"] = grpc or "application/json"
   if not grpc then
     return status, body
@@ -264,10 +268,23 @@ function sluicegate.access(options, attributes)
   end
 end
 
-local function end_tickets(_, tickets, outcome, finish)
+-- The response's status in the words of SG.DONE, from which the server tells the outcome.
+local function response_status()
+  local var = ngx.var
+  if ngx.status ~= 200 or not grpc_type(var.sent_http_content_type) then
+    -- At a gateway every 5xx is an error.
+    return { "HTTP", tostring(ngx.status == 501 and 500 or ngx.status) }
+  end
+  -- Every gRPC response has the status 200, and says how it went in its head or else its trailers.
+  local code = var.sent_http_grpc_status or var.upstream_trailer_grpc_status or ""
+  return code:match("^%d%d?$") and { "GRPC", code } or { "UNSTATED" }
+end
+
+local function end_tickets(_, tickets, status, finish)
   for _, open in ipairs(tickets) do
-    local latency_ms = string.format("%.0f", math.max(finish - open.start, 0) * 1000)
-    call(open.options, { "SG.DONE", open.ticket, outcome, latency_ms })
+    local command = { "SG.DONE", open.ticket, unpack(status) }
+    command[#command + 1] = string.format("%.0f", math.max(finish - open.start, 0) * 1000)
+    call(open.options, command)
   end
   local key = ending_key(tickets.ip)
   if ending and ending:get(key) == tickets[1].ticket then
@@ -275,7 +292,7 @@ local function end_tickets(_, tickets, outcome, finish)
   end
 end
 
---- Ends the current request's tickets. Only a 2xx is a success, and a status of 500 or above is an error.
+--- Ends the current request's tickets by the response's status.
 function sluicegate.log()
   local tickets = state_field("tickets")
   if not tickets or tickets.are_ending then
@@ -284,9 +301,8 @@ function sluicegate.log()
   tickets.are_ending = true
   -- A client that gave up has had no last byte.
   mark_ending(tickets)
-  local outcome = ngx.status >= 500 and "ERROR" or (ngx.status >= 200 and ngx.status < 300) and "OK" or "UNSTATED"
   -- The log phase has no sockets.
-  local started, cause = ngx.timer.at(0, end_tickets, tickets, outcome, ngx.now())
+  local started, cause = ngx.timer.at(0, end_tickets, tickets, response_status(), ngx.now())
   if not started then
     ngx.log(ngx.ERR, "sluicegate: a ticket stays open until its hold ends: ", cause)
   end

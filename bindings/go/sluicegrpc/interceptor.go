@@ -96,15 +96,8 @@ func refuse(ctx context.Context, response sluicegate.Response, trailer metadata.
 }
 
 func outcome(ctx context.Context, err error) sluicegate.Outcome {
-	switch code := status.Code(err); code {
-	case codes.OK:
-		return sluicegate.OK
-	case codes.Unknown, codes.DeadlineExceeded, codes.Internal, codes.Unavailable, codes.DataLoss:
-		return sluicegate.Failed
-	default:
-		if code == codes.Canceled && ctx.Err() != nil {
-			return sluicegate.Abandoned
-		}
-		return sluicegate.Unstated
+	if err != nil && ctx.Err() == context.Canceled {
+		return sluicegate.Abandoned
 	}
+	return sluicegate.GRPCStatus(uint32(status.Code(err)))
 }

@@ -20,6 +20,7 @@ const rules = `attributes: {user: {header: X-User}}
 rules:
   - {name: calls, match: {path: /grpc.health.v1.Health/Check, ip: 127.0.0.1, user: ann}, limit: 1/day}
   - {name: bank, match: {user: bob}, breaker: {error_ratio: 50%, min_calls: 2, open_for: 1h}}
+  - {name: pin, match: {user: cat}, limit: 2/day, count: errors}
   - {name: streams, match: {path: /grpc.health.v1.Health/Watch}, algorithm: concurrency, limit: 1, hold: 1h}`
 
 type service struct {
@@ -68,6 +69,13 @@ func TestInterceptors(t *testing.T) {
 	h.Equal(t, call("broken", "bob"), codes.Internal)
 	h.Equal(t, call("broken", "bob"), codes.Internal)
 	h.Equal(t, call("", "bob"), codes.ResourceExhausted)
+
+	for range 3 {
+		h.Equal(t, call("", "cat"), codes.OK)
+	}
+	h.Equal(t, call("missing", "cat"), codes.NotFound)
+	h.Equal(t, call("broken", "cat"), codes.Internal)
+	h.Equal(t, call("", "cat"), codes.ResourceExhausted)
 
 	watch := func(ctx context.Context) codes.Code {
 		_, err := h.Must(client.Watch(ctx, &health.HealthCheckRequest{})).Recv()

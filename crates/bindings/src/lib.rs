@@ -17,7 +17,7 @@
 //! | passes on its user's settings | [`Options::set`] |
 //! | gets an answer that is `Pending::Later` | [`wait`] without its runtime's lock, or [`complete`] |
 //! | raises an exception | [`Error::kind`] |
-//! | is HTTP middleware | [`Request::http`], [`HttpReply::of`] and [`http_outcome`] |
+//! | is HTTP middleware | [`Request::http`], [`HttpReply::of`], [`http_outcome`] and [`grpc_outcome`] |
 //! | has a logger | [`forward_logs`] |
 //!
 //! No call here lets a panic out. In the child of a `fork`, a [`Limiter`] starts afresh as a node of
@@ -33,7 +33,7 @@ mod options;
 mod status;
 mod ticket;
 
-pub use sluicegate::http::outcome as http_outcome;
+pub use sluicegate::http::{grpc_outcome, outcome as http_outcome};
 pub use sluicegate::{Attribute, Decision, ManualClock, Outcome, Pending, Timestamp};
 
 pub use self::completion::{complete, wait};

@@ -18,7 +18,9 @@ use std::time::Duration;
 use jni::JNIEnv;
 use jni::objects::{GlobalRef, JByteArray, JByteBuffer, JClass, JObject, JString};
 use jni::sys::{jint, jlong};
-use sluicegate_bindings::{Ticket, catch, complete, forward_logs, http_outcome, wait};
+use sluicegate_bindings::{
+    Ticket, catch, complete, forward_logs, grpc_outcome, http_outcome, wait,
+};
 
 use crate::calls::Engine;
 use crate::frame::{Later, Reader, Writer};
@@ -109,8 +111,8 @@ unsafe extern "system" fn Java_dev_sluicegate_internal_Engine_complete(
     });
 }
 
-/// Ends a ticket as a call that answered with this HTTP status, or abandons it for status 0. A latency
-/// below zero stands for the ticket's age.
+/// Ends a ticket as a call that answered with this HTTP status, or with the gRPC code `!status` if that
+/// is below zero; status 0 abandons it. A latency below zero stands for the ticket's age.
 ///
 /// # Safety
 /// `ticket` came in a decision, and is never used again.
@@ -127,6 +129,7 @@ unsafe extern "system" fn Java_dev_sluicegate_internal_Engine_endTicket(
     let latency = u64::try_from(latency_micros).ok().map(Duration::from_micros);
     let ended = match status {
         0 => ticket.abandon(latency.unwrap_or_default()),
+        ..0 => ticket.done(grpc_outcome(!status as u16), latency),
         _ => ticket.done(http_outcome(status as u16), latency),
     };
     if let Err(error) = ended {

@@ -1,7 +1,9 @@
 //! `SG.CHECK`, `SG.ASK`, `SG.SETTLE` and `SG.DONE`.
 
+use std::str::FromStr;
 use std::time::Duration;
 
+use sluicegate::http::{grpc_outcome, outcome};
 use sluicegate::internal::Internal;
 use sluicegate::{Attribute, Decision, Outcome, Pending, RequestError, SettleError};
 use smallvec::SmallVec;
@@ -9,7 +11,7 @@ use smallvec::SmallVec;
 use super::command::is;
 use super::parse::{self, Frame, Words};
 use super::{Encoder, Replies};
-use crate::context::{Context, with_ticket};
+use crate::context::{Context, latency, with_ticket};
 use crate::json::{self, CheckBody, DecisionBody};
 
 /// `SG.CHECK cost [attribute value]…`
@@ -100,23 +102,13 @@ fn encode(decision: &Decision, ticket: Option<&str>, out: &mut Encoder) {
     out.bulk_or_null(ticket);
 }
 
-/// `SG.DONE ticket [OK|ERROR|ABANDON|UNSTATED] [latency_ms]`
+/// `SG.DONE ticket [OK|ERROR|ABANDON|UNSTATED|HTTP status|GRPC code] [latency_ms]`
 pub(super) fn done(context: &Context, ticket: &[u8], rest: &[&[u8]], out: &mut Replies) {
-    let (outcome, rest) = match rest {
-        [word, rest @ ..] if is(word, "ok") => (Outcome::Ok, rest),
-        [word, rest @ ..] if is(word, "error") => (Outcome::Error, rest),
-        [word, rest @ ..] if is(word, "abandon") => (Outcome::Abandoned, rest),
-        [word, rest @ ..] if is(word, "unstated") => (Outcome::Unstated, rest),
-        rest => (Outcome::Ok, rest),
-    };
-    let latency = match rest {
-        [] => None,
-        [word] if let Some(latency) = milliseconds(word) => Some(latency),
-        _ => {
-            return out.error(
-                "ERR syntax error: SG.DONE ticket [OK|ERROR|ABANDON|UNSTATED] [latency_ms, 0 or more]",
-            );
-        }
+    let Some((outcome, latency)) = ending(rest) else {
+        return out.error(
+            "ERR syntax error: SG.DONE ticket [OK|ERROR|ABANDON|UNSTATED|HTTP status|GRPC code] \
+             [latency_ms, 0 or more]",
+        );
     };
     out.when(context.limiter.done(ticket, outcome, latency), |ended, out| match ended {
         Ok(()) => out.ok(),
@@ -124,6 +116,24 @@ pub(super) fn done(context: &Context, ticket: &[u8], rest: &[&[u8]], out: &mut R
     });
 }
 
-fn milliseconds(word: &[u8]) -> Option<Duration> {
-    crate::context::latency(str::from_utf8(word).ok()?.parse().ok()?)
+/// The outcome and the latency in the words after a ticket.
+fn ending(words: &[&[u8]]) -> Option<(Outcome, Option<Duration>)> {
+    let (outcome, rest) = match words {
+        [word, rest @ ..] if is(word, "ok") => (Outcome::Ok, rest),
+        [word, rest @ ..] if is(word, "error") => (Outcome::Error, rest),
+        [word, rest @ ..] if is(word, "abandon") => (Outcome::Abandoned, rest),
+        [word, rest @ ..] if is(word, "unstated") => (Outcome::Unstated, rest),
+        [word, status, rest @ ..] if is(word, "http") => (outcome(number(status)?), rest),
+        [word, code, rest @ ..] if is(word, "grpc") => (grpc_outcome(number(code)?), rest),
+        rest => (Outcome::Ok, rest),
+    };
+    match rest {
+        [] => Some((outcome, None)),
+        [millis] => Some((outcome, Some(latency(number(millis)?)?))),
+        _ => None,
+    }
+}
+
+fn number<T: FromStr>(word: &[u8]) -> Option<T> {
+    str::from_utf8(word).ok()?.parse().ok()
 }

@@ -224,3 +224,40 @@ fn an_abandoned_ticket_frees_its_slot_and_tells_a_breaker_nothing() {
     }
     assert!(client.call("SG.ASK {}").contains("breaker-open"));
 }
+
+#[test]
+fn a_ticket_ends_by_an_http_or_grpc_status() {
+    let served = serve(
+        "rules:
+          - {name: pin, per: [user], limit: 1/day, count: errors}
+          - {name: bank, per: [user], breaker: {error_ratio: 50%, min_calls: 1, open_for: 1h}}",
+    );
+    let mut client = served.resp();
+    let (ok, unstated, error) = ((true, true), (false, true), (false, false));
+    let ends = [
+        ("HTTP 200", ok),
+        ("http 204 12.5", ok),
+        ("HTTP 0", unstated),
+        ("HTTP 302", unstated),
+        ("HTTP 401", unstated),
+        ("HTTP 501", unstated),
+        ("HTTP 500", error),
+        ("HTTP 503 12", error),
+        ("GRPC 0", ok),
+        ("GRPC 16", unstated),
+        ("GRPC 14 12", error),
+    ];
+    for (user, (end, expected)) in ends.into_iter().enumerate() {
+        let reply = client.call(&format!("SG.CHECK 1 user {user}"));
+        let ticket = reply.trim_end_matches(']').rsplit(' ').next().unwrap();
+        for malformed in ["HTTP", "HTTP OK", "GRPC -1", "HTTP 65736", "OK 1 2"] {
+            let reply = client.call(&format!("SG.DONE {ticket} {malformed}"));
+            assert!(reply.starts_with("-ERR syntax error"), "{malformed}: {reply}");
+        }
+        assert_eq!(client.call(&format!("SG.DONE {ticket} {end}")), "OK");
+        let body = serde_json::json!({"attributes": {"user": user}});
+        let explained = served.post("/v1/explain", body).json();
+        let fits = |rule: usize| explained["rules"][rule]["allowed"] == true;
+        assert_eq!((fits(0), fits(1)), expected, "{end}: {explained}");
+    }
+}

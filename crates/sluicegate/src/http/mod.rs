@@ -47,6 +47,17 @@ pub fn outcome(status: u16) -> Outcome {
     }
 }
 
+/// How a gRPC call that closed with this status code ends its ticket.
+///
+/// The server's faults are UNKNOWN, DEADLINE_EXCEEDED, INTERNAL, UNAVAILABLE and DATA_LOSS.
+pub fn grpc_outcome(code: u16) -> Outcome {
+    match code {
+        0 => Outcome::Ok,
+        2 | 4 | 13..=15 => Outcome::Error,
+        _ => Outcome::Unstated,
+    }
+}
+
 /// A request's headers, however its server keeps them.
 pub trait Headers {
     /// The value of each line with this name, in any letter case, in the order that they came.

@@ -44,15 +44,11 @@ impl Call {
         self
     }
 
-    /// The server's faults are UNKNOWN, DEADLINE_EXCEEDED, INTERNAL, UNAVAILABLE and DATA_LOSS.
     pub(super) fn read_grpc_status(&mut self, headers: &HeaderMap) {
         let status = headers.get(&GRPC_STATUS).filter(|_| self.0.outcome != Some(Outcome::Error));
         let Some(status) = status else { return };
-        self.0.outcome = Some(match status.as_bytes() {
-            b"0" => Outcome::Ok,
-            b"2" | b"4" | b"13" | b"14" | b"15" => Outcome::Error,
-            _ => Outcome::Unstated,
-        });
+        let code = status.to_str().ok().and_then(|code| code.parse().ok());
+        self.0.outcome = Some(code.map_or(Outcome::Unstated, crate::http::grpc_outcome));
     }
 
     pub(super) fn fail(&mut self) {

@@ -83,26 +83,31 @@ pub(super) fn cost(row: &Row, schema: &Schema, marks: Marks) -> Result<u64, Faul
     }
 }
 
-/// A 3xx or 4xx status says nothing against the backend, but is what a wrong password gets.
+/// The worst outcome among a row's statuses.
 #[inline]
 pub(super) fn outcome(row: &Row, schema: &Schema) -> Outcome {
-    let is_failure = |status: &[u8]| {
-        ["error", "failed", "timeout"]
-            .iter()
-            .any(|word| status.eq_ignore_ascii_case(word.as_bytes()))
-    };
-    row.filled(schema.status.clone()).fold(Outcome::Ok, |outcome, (_, status)| {
-        let class = match *status {
-            [class, b'0'..=b'9', b'0'..=b'9'] | [class, _, _, b'.' | b' ', ..] => Some(class),
-            _ => None,
-        };
-        match class {
-            Some(b'5') => Outcome::Error,
-            Some(b'3' | b'4') if outcome == Outcome::Ok => Outcome::Unstated,
-            _ if is_failure(status) => Outcome::Error,
-            _ => outcome,
+    let outcomes = row.filled(schema.status.clone()).map(|(_, status)| outcome_of(status));
+    let badness = |outcome: &Outcome| (*outcome == Outcome::Error, *outcome != Outcome::Ok);
+    outcomes.max_by_key(badness).unwrap_or(Outcome::Ok)
+}
+
+/// A status is a word, or an HTTP status that may have more after it: `503.0`, `503 Unavailable`.
+#[inline]
+fn outcome_of(status: &[u8]) -> Outcome {
+    let is_failure = |word: &&str| status.eq_ignore_ascii_case(word.as_bytes());
+    let code = match status.split_at_checked(3) {
+        Some((code, [] | [b'.' | b' ', ..])) => {
+            str::from_utf8(code).ok().and_then(|it| it.parse().ok())
         }
-    })
+        _ => None,
+    };
+    match code {
+        // In a log every 5xx is an error.
+        Some(501) => Outcome::Error,
+        Some(code @ 100..600) => sluicegate::http::outcome(code),
+        _ if ["error", "failed", "timeout"].iter().any(is_failure) => Outcome::Error,
+        _ => Outcome::Ok,
+    }
 }
 
 fn is_list(text: &[u8]) -> bool {
@@ -145,4 +150,22 @@ pub(super) fn latency(
         )));
     };
     Ok(number.scaled(unit.exponent()).map(|(micros, _)| Micros(micros)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_is_read_as_an_outcome() {
+        for (expected, statuses) in [
+            (Outcome::Ok, &["200", "204.0", "paid", "5000", "999", ""][..]),
+            (Outcome::Unstated, &["101", "302", "401 Unauthorized"]),
+            (Outcome::Error, &["500", "501", "503.0", "599", "Timeout"]),
+        ] {
+            for status in statuses {
+                assert_eq!(outcome_of(status.as_bytes()), expected, "{status}");
+            }
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::thread;
 
-use sluicegate_testkit::{Sluicegate, wait_until};
+use sluicegate_testkit::{Sluicegate, free_port, wait_until};
 
 use crate::support::{Gateway, HTTP_RULES, limits_http_requests, repository, sluicegate};
 
@@ -92,6 +92,47 @@ fn tickets_are_ended_with_the_responses_outcome() {
         wait_until("the breaker to open", || {
             gateway.request("GET /fail", &[]).body.contains("breaker-open")
         });
+    }
+}
+
+#[test]
+#[ignore = "needs nginx with its Lua module"]
+fn only_a_success_hands_an_attempt_back_and_only_a_fault_opens_a_breaker() {
+    let rules = "rules:
+      - {name: pin, match: {host: pin}, per: [path], limit: 1/day, count: errors}
+      - {name: fuse, match: {host: fuse}, per: [path], breaker: {error_ratio: 50%, min_calls: 1, open_for: 1h}}";
+    // A backend over HTTP/2, which answers /STATUS, /head/GRPC-CODE and /trailer/GRPC-CODE.
+    let port = free_port();
+    let backend = format!(
+        r#"server {{
+            listen 127.0.0.1:{port} http2;
+            default_type application/grpc;
+            location / {{
+                default_type text/plain;
+                content_by_lua_block {{ ngx.status = tonumber(ngx.var.uri:sub(2)) or 200 ngx.print("app") }}
+            }}
+            location ~ ^/head/(.*) {{ add_header grpc-status $1; return 200 ""; }}
+            location ~ ^/trailer/(.*) {{ add_trailer grpc-status $1; return 200 "app"; }}
+        }}"#
+    );
+    for module in [PLAIN, KONG, APISIX] {
+        let server = sluicegate(rules).start();
+        let pass = format!("grpc_pass 127.0.0.1:{port}; #");
+        let gateway = nginx_with(&server, module, PATIENT, |text| {
+            text.replace("proxy_pass", &pass) + &backend
+        });
+        for (paths, expected) in [
+            (&["/200", "/head/0", "/trailer/0"][..], [true, true]),
+            (&["/302", "/401", "/head/16", "/trailer/16", "/trailer/odd"], [false, true]),
+            (&["/500", "/501", "/head/14", "/trailer/13"], [false, false]),
+        ] {
+            for path in paths {
+                let is_admitted_again =
+                    |host| gateway.statuses(2, &format!("GET {path}"), &[("Host", host)])[1] != 429;
+                assert_eq!(["pin", "fuse"].map(is_admitted_again), expected, "{module}, {path}");
+            }
+        }
+        assert_eq!(gateway.process.log(), "");
     }
 }
 

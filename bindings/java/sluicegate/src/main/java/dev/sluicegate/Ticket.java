@@ -15,7 +15,7 @@ import java.util.concurrent.TimeUnit;
 public final class Ticket implements AutoCloseable {
   static final Ticket NONE = new Ticket(0, 0);
 
-  // The engine takes an end as an HTTP status, or as 0.
+  // The engine takes an end as an HTTP status, as a gRPC code's complement, or as 0.
   private static final int ABANDONED = 0;
   private static final int UNSTATED = 100;
   private static final int OK = 200;
@@ -85,6 +85,14 @@ public final class Ticket implements AutoCloseable {
    */
   public void doneWithStatus(int status, Duration latency) {
     end(Math.max(UNSTATED, status), micros(latency));
+  }
+
+  /**
+   * Ends a gRPC call that closed with this status code: OK is a success, a fault of the server's
+   * such as UNAVAILABLE an error, and any other as {@link #close()}.
+   */
+  public void doneWithGrpcStatus(int code, Duration latency) {
+    end(code < 0 ? UNSTATED : ~code, micros(latency));
   }
 
   /** Ends a call that was given up. That says nothing of the backend, unless it was slow by now. */

@@ -14,12 +14,9 @@ import io.grpc.ServerCall;
 import io.grpc.ServerCallHandler;
 import io.grpc.ServerInterceptor;
 import io.grpc.Status;
-import io.grpc.Status.Code;
 import java.net.InetSocketAddress;
 import java.net.SocketAddress;
 import java.time.Duration;
-import java.util.EnumSet;
-import java.util.Set;
 import java.util.regex.Pattern;
 
 /**
@@ -27,10 +24,6 @@ import java.util.regex.Pattern;
  * /package.Service/Method}, {@code host}, {@code ip}, and metadata as headers.
  */
 public final class RateLimitInterceptor implements ServerInterceptor {
-  private static final Set<Code> SERVERS_FAULTS =
-      EnumSet.of(
-          Code.UNKNOWN, Code.DEADLINE_EXCEEDED, Code.INTERNAL, Code.UNAVAILABLE, Code.DATA_LOSS);
-
   private static final Pattern TEXT_NAME = Pattern.compile("[a-z0-9._-]+(?<!-bin)");
 
   private final Limiter limiter;
@@ -123,11 +116,7 @@ public final class RateLimitInterceptor implements ServerInterceptor {
     @Override
     public void close(Status status, Metadata trailers) {
       Duration took = latency != null ? latency : ticket.elapsed();
-      if (status.isOk() || SERVERS_FAULTS.contains(status.getCode())) {
-        ticket.done(status.isOk(), took);
-      } else {
-        ticket.close(took);
-      }
+      ticket.doneWithGrpcStatus(status.getCode().value(), took);
       super.close(status, trailers);
     }
   }

@@ -93,6 +93,15 @@ class RateLimitInterceptorTest {
   }
 
   @Test
+  void onlyOkHandsAnAttemptBack() throws IOException {
+    start("{name: pin, limit: 3/day, count: errors}");
+    for (String code : "OK OK OK OK UNAUTHENTICATED CANCELLED INTERNAL".split(" ")) {
+      assertEquals(Status.Code.valueOf(code), new Call(code).code.join());
+    }
+    assertEquals(Status.Code.RESOURCE_EXHAUSTED, new Call("OK").code.join());
+  }
+
+  @Test
   void cancelledCallFreesItsSlot() throws Exception {
     start("{name: c, algorithm: concurrency, limit: 1}");
     var held = new Call("hang");

@@ -114,7 +114,7 @@ public final class Engine {
 
   static native void forwardLogs(Log log);
 
-  /** Ends a ticket as a call with this HTTP status, or abandons it for status 0. */
+  /** Ends a ticket by an HTTP status or a gRPC code's complement, or abandons it for status 0. */
   public static native void endTicket(long ticket, int status, long latencyMicros);
 
   /** The text that a decision points to. */
