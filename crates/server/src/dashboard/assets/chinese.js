@@ -272,7 +272,7 @@ export const CHINESE = new Map([
   ["The table has no such row.", "表中没有这一行。"],
   ["The temporary limit has ended.", "临时限额已结束。"],
   ["The temporary limit is in force.", "临时限额已生效。"],
-  ["There are no rules, so every request is admitted.", "没有规则，所有请求都会放行。"],
+  ["No rules are in force.", "当前没有生效的规则。"],
   ["There is no such rule now.", "当前没有这条规则。"],
   ["These are only some of the keys.", "这里只是部分键。"],
   ["These are only the latest {count}.", "这里只是最新的 {count} 条。"],

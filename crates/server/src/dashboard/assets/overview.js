@@ -121,7 +121,7 @@ export async function show(status, parameters) {
   const rules = matching.slice(0, shown);
   fill(byId("rule-count"), matching.length > shown && t("{shown} of {all}", { shown, all: count(matching.length) }));
   byId("more").hidden = matching.length <= shown;
-  const nothing = wanted ? t("No rule has that in its name.") : t("There are no rules, so every request is admitted.");
+  const nothing = wanted ? t("No rule has that in its name.") : t("No rules are in force.");
   say(byId("no-cards"), rules.length === 0 && nothing);
 
   for (const [name, card] of cards) if (!rules.some((rule) => rule.name === name)) card.close();
