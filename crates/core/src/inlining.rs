@@ -6,7 +6,8 @@
 pub fn out_of_line<T>(make: impl FnOnce() -> T) -> T {
     #[inline(never)]
     fn fill<T>(place: &mut Option<T>, make: impl FnOnce() -> T) {
-        *place = Some(make());
+        // There is nothing in it to drop.
+        std::mem::forget(place.replace(make()));
     }
     let mut place = None;
     fill(&mut place, make);

@@ -1,5 +1,6 @@
 //! The part of a bucket's name that comes from the request.
 
+use std::cell::OnceCell;
 use std::fmt;
 
 use sha2::{Digest, Sha256};
@@ -86,13 +87,26 @@ impl<'a> Key<'a> {
         }
     }
 
-    /// Becomes `other`. A borrowed key is moved without the room that an owned one needs, which costs
-    /// more to copy just after it was written than all the rest of an operation.
+    /// Becomes a copy of `other`. A borrowed key is copied without the room that an owned one needs, which
+    /// costs more to copy just after it was written than all the rest of an operation.
     #[inline(always)]
-    pub(crate) fn set(&mut self, other: Self) {
-        match other.0 {
+    pub(crate) fn set(&mut self, other: &Self) {
+        match &other.0 {
             Bytes::Borrowed(bytes) => self.0 = Bytes::Borrowed(bytes),
-            Bytes::Owned(bytes) => self.0 = Bytes::Owned(bytes),
+            Bytes::Owned(bytes) => self.0 = Bytes::Owned(Buffer::from_slice(bytes)),
+        }
+    }
+
+    /// Its bytes, for as long as `room` lasts. A key that owns them moves there, if the room is free.
+    #[inline(always)]
+    pub(crate) fn lend<'r>(&mut self, room: &'r OnceCell<Self>) -> Option<&'r [u8]> {
+        match self.0 {
+            Bytes::Borrowed(bytes) => Some(bytes),
+            Bytes::Owned(_) if room.get().is_some() => None,
+            Bytes::Owned(_) => {
+                _ = room.set(std::mem::replace(self, Key::SHARED));
+                room.get().map(Self::as_bytes)
+            }
         }
     }
 

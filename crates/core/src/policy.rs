@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use crate::inlining::out_of_line;
 use crate::op::{BucketId, BucketOp, BucketOps, Operation, push_with};
 use crate::rules::{OnFailure, Rules, Scope};
 use crate::shares::Shares;
@@ -20,8 +21,6 @@ pub struct Policy {
     switch: (Emergency, Option<Timestamp>),
     /// While the node waits for rules, what becomes of a request that none of those here limits.
     pub(crate) awaiting_rules: Option<OnFailure>,
-    /// False if a request that any rule matches is sure to meet a stage or a shadow rule.
-    pub(crate) may_only_take: bool,
     /// Whether any rule has `usage`, and whether any has `priorities` or `fair`.
     pub(crate) has_meters: bool,
     pub(crate) has_fair_shares: bool,
@@ -32,7 +31,7 @@ pub(crate) struct CompiledRule {
     pub(crate) mode: Mode,
     pub(crate) scope: Scope,
     pub(crate) on_failure: OnFailure,
-    /// Whether it is enforced and has no stages.
+    /// Whether it is enforced, and has no stage but a fair share.
     pub(crate) only_takes: bool,
     pub(crate) stages: Option<Arc<Stages>>,
     pub(crate) shares: Option<Arc<Shares>>,
@@ -69,18 +68,14 @@ impl Policy {
                 mode: rule.mode,
                 scope: rule.scope,
                 on_failure: rule.on_failure,
-                only_takes: rule.mode == Mode::Enforce && Option::is_none(&stages),
+                only_takes: rule.mode == Mode::Enforce
+                    && Option::as_deref(&stages).is_none_or(|it: &Stages| it.only_shares),
                 stages,
                 shares,
             }
         };
         let list: Arc<[_]> = names.iter().zip(rules.list()).zip(stages).map(compile).collect();
-        let may_take = |rule: &CompiledRule| {
-            rule.only_takes || rule.stages.as_ref().is_some_and(|it| it.only_shares)
-        };
-        let is_in_the_way = |(index, rule)| !may_take(rule) && rules.applies_to_all(index);
         Self {
-            may_only_take: list.iter().any(may_take) && !list.iter().enumerate().any(is_in_the_way),
             has_fair_shares: list
                 .iter()
                 .flat_map(|rule| &rule.stages)
@@ -127,10 +122,17 @@ impl Policy {
         unmoved.filter(|rule| rule.name == op.rule_name()).or_else(|| self.find(op.rule_name()))
     }
 
-    /// Whether the rules have the last word.
+    /// Whether the rule at this position has a fair share that wants to know each request's flow now.
+    #[inline]
+    pub(crate) fn needs_flow(&self, rule: usize) -> bool {
+        self.list[rule].stages.as_ref().is_some_and(|stages| stages.needs_flow())
+    }
+
+    /// Where an operation's bucket is counted.
     #[inline(always)]
-    pub(crate) fn is_ruled(&self, now: Timestamp) -> bool {
-        self.switch(now).0 == Emergency::Off && self.awaiting_rules.is_none()
+    pub(crate) fn scope_of(&self, op: &impl Operation) -> Scope {
+        let of_rule = || op.rule().map_or(Scope::Fleet, |rule| self.list[rule as usize].scope);
+        op.general().map_or_else(of_rule, |op| op.scope)
     }
 
     /// The position of the switch at `now`, and when it goes back to off.
@@ -143,16 +145,44 @@ impl Policy {
         }
     }
 
-    /// Adds takes to `ops` in the general form, with what has come of them so far.
-    pub(crate) fn generalize<'a>(&self, takes: &'a [impl Operation], ops: &mut BucketOps<'a>) {
-        for take in takes {
-            let index = take.rule().expect("a take has a rule") as usize;
-            let op = push_with(ops, || {
-                self.list[index].op(index, take.bucket(), take.id(), take.charge())
-            });
-            op.key.set(Key::from_bytes(take.key()));
-            (op.verdict, op.place) = (take.verdict(), take.place());
+    /// Gives `then` the operations in the general form: themselves if they have it, and otherwise copies.
+    #[inline(always)]
+    pub(crate) fn widen<O: Operation, R>(
+        &self,
+        ops: &mut [O],
+        then: impl FnOnce(&mut [BucketOp<'_>]) -> R,
+    ) -> R {
+        if O::all_general(ops).is_some() {
+            return O::with_all_general(ops, then).expect("they have the general form");
         }
+        // What is called is given a copy of a lone take, so that the take itself can stay in the registers.
+        let copy;
+        let takes = match ops {
+            [only] => {
+                copy = only.clone();
+                std::slice::from_ref(&copy)
+            }
+            _ => ops,
+        };
+        out_of_line(move || {
+            let mut ops = BucketOps::new();
+            takes.iter().for_each(|take| self.push_general(&mut ops, take, take.key()));
+            then(&mut ops)
+        })
+    }
+
+    /// Adds a take, whose key this is, to `ops` with what has come of it so far.
+    pub(crate) fn push_general<'a>(
+        &self,
+        ops: &mut BucketOps<'a>,
+        take: &impl Operation,
+        key: &'a [u8],
+    ) {
+        let index = take.rule().expect("a take has a rule") as usize;
+        let op =
+            push_with(ops, || self.list[index].op(index, take.bucket(), take.id(), take.charge()));
+        op.key.set(&Key::from_bytes(key));
+        (op.verdict, op.place) = (take.verdict(), take.place());
     }
 
     /// The standing shares of the rule at this position, if it has any.

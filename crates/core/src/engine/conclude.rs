@@ -44,7 +44,7 @@ impl<T, F: FnOnce(Decided<'_>) -> T> Conclude for F {
         let (Decided { ruling, ops, receipt, error, began, is_replayed }, mut room) =
             (decided, BucketOps::new());
         let ops = Operation::all_general(ops).unwrap_or_else(|| {
-            policy.generalize(ops, &mut room);
+            ops.iter().for_each(|take| policy.push_general(&mut room, take, take.key()));
             &room
         });
         self(Decided { ruling, ops, receipt, error, began, is_replayed })

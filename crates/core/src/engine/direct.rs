@@ -94,7 +94,7 @@ impl Engine {
             stages.add_readings(&mut ops, 0, policy.rules(), now.wall);
         }
         ops.iter_mut().for_each(|op| op.needs_store = true);
-        let state = RequestState { is_staged: ops.len() > 1, ..RequestState::plain(now) };
+        let state = RequestState::new(now, ops.len() > 1);
         self.run(policy, &mut ops, state, done)
     }
 

@@ -86,20 +86,21 @@ impl Admission {
 }
 
 impl<'a, I: Iterator<Item = Attribute<'a>> + Clone> Request<'a> for WithId<'a, I> {
-    fn add_to(self, list: &mut List<'_, 'a>) -> Result<(), RequestError> {
+    fn add_to(self, list: &mut List<'_, '_, 'a>) -> Result<(), RequestError> {
         let Self(request, id) = self;
         if id.len() > RequestError::ID_BYTES_MAX {
             return Err(RequestError::IdTooLong);
         }
         let (attributes, cost) = (request.0.clone(), request.1.cost);
         request.add_to(list)?;
+        let list = list.widen();
         let fingerprint = fingerprint(list.policy, id, attributes, cost);
         let op = Op::Record(RecordOp::Claim(Claimant { fingerprint, nonce: fastrand::u32(..) }));
         // Only the store's own dates let another node hand tokens back.
         list.ops.iter_mut().for_each(|op| op.needs_store = true);
         let mut record = list.sequel.on_record(id, op, 0);
         (record.role, record.payload) =
-            (Role::Id, Some(list.sequel.admission(list.policy, list.ops, false).into_payload()));
+            (Role::Id, Some(list.sequel.admission(list.policy, &list.ops, false).into_payload()));
         // A retry cannot be told without the store, which a rule that denies without it must not risk.
         let is_strict = |op: &BucketOp<'_>| {
             op.scope == Scope::Fleet && op.on_failure == OnFailure::Deny && op.charge.can_deny()

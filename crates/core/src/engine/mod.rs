@@ -5,7 +5,7 @@
 //!                     ▲ stages                    └ memory | lease | share | store | outage share
 //! ```
 //!
-//! A request that only takes its cost has its operations in a narrow form for as long as it can.
+//! A request is matched once, into one [`List`], whose operations keep a narrow form for as long as they can.
 //!
 //! [`begin`](Engine::begin) decides a request, or says that it must wait for a shared store. A waiting
 //! request is [enqueued](Engine::enqueue) for the [`Dispatcher`], whose owner carries its batches to
@@ -15,28 +15,30 @@ mod conclude;
 mod direct;
 mod ids;
 mod lending;
+mod list;
 mod receipt;
 mod request;
 mod ruling;
 mod sequel;
 mod settle;
-mod takes;
 mod usage;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
+
 pub use self::conclude::{Conclude, Decided};
 use self::conclude::{conclude, unruled};
 pub use self::ids::WithId;
 use self::lending::Lending;
+use self::list::General;
 pub use self::receipt::{Attempt, Part, Receipt};
 pub use self::request::{Attribute, Item, List, Matching, OneRule, Request};
 pub use self::ruling::Ruling;
 use self::sequel::Sequel;
 pub use self::settle::{SettleError, Settling};
-pub use self::takes::Picks;
 pub use self::usage::{KeyUsage, UsageError, UsageNotice, UsagePage};
 #[cfg(doc)]
 use crate::fleet::Dispatcher;
@@ -44,11 +46,11 @@ use crate::fleet::Fleet;
 pub use crate::inlining::out_of_line;
 use crate::membership::Membership;
 use crate::memory::Memory;
-use crate::op::{BucketOp, BucketOps, Placed, Role};
+use crate::op::{BucketOp, BucketOps, Placed, Role, Take};
 use crate::policy::Policy;
 use crate::rules::Rules;
-use crate::stage::{Context, Outcome, Protections};
-use crate::{HoldId, Micros, Now, Operation, Timestamp};
+use crate::stage::{Outcome, Protections, may_be_low};
+use crate::{HoldId, Micros, Now, Operation, Quota, Timestamp};
 
 /// How often [`Engine::tick`] is to be called.
 pub const TICK: Micros = Micros::from_millis(100);
@@ -92,8 +94,13 @@ struct RequestState {
 }
 
 impl RequestState {
+    #[inline(always)]
+    fn new(began: Now, is_staged: bool) -> Self {
+        Self { began, id: None, is_staged }
+    }
+
     fn plain(began: Now) -> Self {
-        Self { began, id: None, is_staged: false }
+        Self::new(began, false)
     }
 }
 
@@ -166,46 +173,60 @@ impl Engine {
         done: C,
     ) -> Begun<C::Output> {
         let made_key = OnceCell::new();
-        let picks = &mut Picks::new(policy, &made_key, now.wall);
-        if policy.is_ruled(now.wall) && request.pick(picks).is_some() {
-            return self.run_takes(policy, picks, now, done);
+        let (takes, general) = (&mut ArrayVec::new(), &mut None);
+        let (engine, made_key, is_watched) = (self, &made_key, false);
+        let mut list = List {
+            engine,
+            policy,
+            now: now.wall,
+            last: None,
+            takes,
+            made_key,
+            is_watched,
+            general,
+        };
+        if let Err(error) = request.add_to(&mut list) {
+            list.widen().error = Some(error);
         }
-        out_of_line(move || self.begin_general(policy, request, now, done))
+        if let Some(only) = list.last.filter(|_| list.takes.is_empty() && self.fleet.is_none()) {
+            return self.drive(policy, &mut [only], RequestState::new(now, list.is_watched), done);
+        }
+        list.gather();
+        // A queue books its turn by the other operations'.
+        let is_queue = |take: &Take<'_>| matches!(take.quota(), Quota::LeakyBucket(_));
+        if list.takes.iter().any(is_queue) || policy.awaiting_rules.is_some() {
+            list.widen();
+        }
+        let List { takes, is_watched, general, .. } = list;
+        match general {
+            Some(general) => out_of_line(move || self.run_general(policy, general, now, done)),
+            None => out_of_line(move || {
+                self.drive(policy, takes, RequestState::new(now, is_watched), done)
+            }),
+        }
     }
 
+    /// Runs a list in the general form, unless no rule has a say in its request.
     #[inline(always)]
-    fn begin_general<'a, C: Conclude>(
+    fn run_general<C: Conclude>(
         &self,
         policy: &Arc<Policy>,
-        request: impl Request<'a>,
+        list: &mut General<'_>,
         now: Now,
         done: C,
     ) -> Begun<C::Output> {
-        let mut ops = BucketOps::new();
-        let mut list = List {
-            policy,
-            memory: &self.memory,
-            sequel: &self.sequel,
-            ops: &mut ops,
-            context: Context { now: now.wall, id: None, node: self.membership.node().0 },
-            item: 0,
-            is_staged: false,
-            refusal: None,
-            is_waived: false,
-        };
-        let error = request.add_to(&mut list).err();
-        let state = RequestState { began: now, id: list.context.id, is_staged: list.is_staged };
         let lacks_rules =
             policy.awaiting_rules.is_some() && list.ops.iter().all(|op| op.role == Role::Id);
-        if error.is_some() || list.refusal.is_some() || lacks_rules {
-            let decided = unruled(policy, list.refusal, error, now.wall);
+        if list.error.is_some() || list.refusal.is_some() || lacks_rules {
+            let decided = unruled(policy, list.refusal, list.error.take(), now.wall);
             return Begun::Done(done.conclude(policy, decided));
         }
-        self.run(policy, &mut ops, state, done)
+        let state = RequestState { began: now, id: list.context.id, is_staged: list.is_staged };
+        self.drive(policy, &mut list.ops, state, done)
     }
 
-    /// Places a list of operations, and concludes unless that has to wait.
-    #[inline(always)]
+    /// One copy of [`drive`](Self::drive) for the requests that name their buckets.
+    #[inline(never)]
     fn run<C: Conclude>(
         &self,
         policy: &Arc<Policy>,
@@ -213,30 +234,72 @@ impl Engine {
         state: RequestState,
         done: C,
     ) -> Begun<C::Output> {
-        if state.is_staged && ops.iter().any(BucketOp::denies) {
-            ops.iter_mut().for_each(BucketOp::only_peek);
-        }
-        self.run_from(Placed::First(0), policy, ops, state, done)
+        self.drive(policy, ops, state, done)
     }
 
-    #[inline(never)]
-    fn run_from<C: Conclude>(
+    /// Places a list of operations, and concludes unless that has to wait.
+    #[inline(always)]
+    fn drive<C: Conclude, O: Operation>(
         &self,
-        placed: Placed,
         policy: &Arc<Policy>,
-        ops: &mut [BucketOp<'_>],
+        ops: &mut [O],
         state: RequestState,
         done: C,
     ) -> Begun<C::Output> {
-        match (placed, &self.fleet) {
-            (Placed::All, _) => {}
-            (_, None) if self.lending.is_on() => self.apply_beside_shares(policy, ops, state.began),
-            (_, None) => _ = self.memory.apply_general(ops, state.began.wall),
-            (Placed::First(placed), Some(fleet))
-                if fleet.place_from(placed, policy, ops, state.began) => {}
-            (_, Some(_)) => return Begun::Waiting(Waiting::new(policy, ops, state)),
+        O::with_all_general(ops, |ops| {
+            if state.is_staged && ops.iter().any(BucketOp::denies) {
+                ops.iter_mut().for_each(BucketOp::only_peek);
+            }
+        });
+        let placed = self.place(Placed::First(0), policy, ops, state.began);
+        // The only stage that a take can have is a fair share.
+        let is_heard = |op: &O| op.general().is_some() || op.denies() || may_be_low(op);
+        if placed == Placed::All && !(state.is_staged && ops.iter().any(is_heard)) {
+            return Begun::Done(done.conclude(policy, Decided::of(ops, None, state.began.wall)));
         }
-        Begun::Done(conclude(Some(&self.sequel), policy, ops, state, done))
+        policy.widen(
+            ops,
+            #[inline(always)]
+            move |ops| match self.place(placed, policy, ops, state.began) {
+                Placed::All => Begun::Done(conclude(Some(&self.sequel), policy, ops, state, done)),
+                _ => Begun::Waiting(Waiting::new(policy, ops, state)),
+            },
+        )
+    }
+
+    /// Goes on placing operations, as far as their form allows.
+    #[inline(always)]
+    fn place<O: Operation>(
+        &self,
+        placed: Placed,
+        policy: &Policy,
+        ops: &mut [O],
+        now: Now,
+    ) -> Placed {
+        let Placed::First(first) = placed else { return placed };
+        match &self.fleet {
+            Some(fleet) => fleet.place_from(first, policy, ops, now),
+            None if self.lending.is_on() => {
+                O::with_all_general(ops, |ops| self.apply_beside_shares(policy, ops, now))
+                    .map_or(placed, |()| Placed::All)
+            }
+            None => {
+                self.memory.apply(ops, now.wall);
+                Placed::All
+            }
+        }
+    }
+
+    /// Starts loading the buckets that the rule at `index` has for these values, if they are too many to be
+    /// in the processor's cache.
+    #[inline]
+    pub fn prefetch(&self, policy: &Policy, index: usize, values: &[impl AsRef<[u8]>]) {
+        if self.memory.is_beyond_cache() {
+            let select = |value| policy.rules().select_plainly(index, value);
+            for it in values.iter().map(AsRef::as_ref).filter_map(select) {
+                self.memory.prefetch(it.bucket, it.key.as_bytes(), it.quota.family());
+            }
+        }
     }
 
     /// Hands a waiting request to the dispatcher. `done` is called once, within the store's timeout if
@@ -268,7 +331,7 @@ impl Engine {
         if ops.is_empty() {
             return Begun::Done(done(Decided::of(&ops, None, now.wall)));
         }
-        self.run(policy, &mut ops, RequestState { is_staged, ..RequestState::plain(now) }, done)
+        self.run(policy, &mut ops, RequestState::new(now, is_staged), done)
     }
 
     /// Drops recovered buckets, and keeps up what other nodes have a part in. Call it every [`TICK`].

@@ -1,35 +1,17 @@
 //! The first step of the pipeline: matching a request, which gives its list of bucket operations.
 
-use std::collections::hash_map::Entry;
-
-use super::Picks;
-use super::sequel::Sequel;
-use crate::memory::Memory;
-use crate::op::{BucketOp, BucketOps, push_with};
-use crate::policy::Policy;
-use crate::rules::Selected;
-use crate::stage::{Action, Context, Terms};
-use crate::{Charge, Emergency, Key, Micros, Op, Quota, Reason, RequestError, RuleName};
-
-/// What `retry_after` says under a `deny-all` that has no end.
-const DENY_ALL_RETRY: Micros = Micros::SECOND;
+pub use super::list::List;
+use crate::op::BucketOp;
+use crate::stage::{Action, Terms};
+use crate::{Charge, Key, Micros, Quota, RequestError, RuleName};
 
 /// An attribute's name and value.
 pub type Attribute<'a> = (&'a [u8], &'a [u8]);
 
 /// Something that the engine can decide.
 pub trait Request<'a> {
-    /// Adds its buckets to the picks, if all that it does is take its cost from them.
-    #[inline(always)]
-    fn pick<'r>(&self, _picks: &mut Picks<'r>) -> Option<()>
-    where
-        'a: 'r,
-    {
-        None
-    }
-
     /// Adds its operations to the list.
-    fn add_to(self, list: &mut List<'_, 'a>) -> Result<(), RequestError>;
+    fn add_to(self, list: &mut List<'_, '_, 'a>) -> Result<(), RequestError>;
 }
 
 /// A request for every rule that matches these attributes.
@@ -99,74 +81,37 @@ impl<'a> Item<'a> {
     }
 }
 
-/// A request's list of operations, being put together.
-pub struct List<'r, 'a> {
-    pub(super) policy: &'r Policy,
-    pub(super) memory: &'r Memory,
-    pub(super) sequel: &'r Sequel,
-    pub(super) ops: &'r mut BucketOps<'a>,
-    pub(super) context: Context,
-    pub(super) item: u16,
-    /// Whether a stage has had a say.
-    pub(super) is_staged: bool,
-    /// For how long the emergency switch refuses the request.
-    pub(super) refusal: Option<Micros>,
-    /// Whether the switch admits the item, so that it counts only towards `usage`.
-    pub(super) is_waived: bool,
-}
-
 impl<'a, I: Iterator<Item = Attribute<'a>> + Clone> Request<'a> for Matching<I> {
     #[inline(always)]
-    fn pick<'r>(&self, picks: &mut Picks<'r>) -> Option<()>
-    where
-        'a: 'r,
-    {
-        let Self(attributes, terms) = self;
-        picks.cost = terms.plain_cost().filter(|_| picks.policy.may_only_take)?;
-        RequestError::check(attributes.clone(), terms.cost).ok()?;
-        picks.policy.rules().pick(
-            attributes.clone(),
-            picks.made_key,
-            picks.now,
-            #[inline(always)]
-            |pick| picks.add(pick),
-        )
-    }
-
-    #[inline(always)]
-    fn add_to(self, list: &mut List<'_, 'a>) -> Result<(), RequestError> {
-        let Self(attributes, terms) = self;
-        if !list.is_ruled(&terms) {
-            return RequestError::check(attributes, terms.cost);
+    fn add_to(self, list: &mut List<'_, '_, 'a>) -> Result<(), RequestError> {
+        let (Self(attributes, terms), policy) = (self, list.policy);
+        RequestError::check(attributes.clone(), terms.cost)?;
+        if list.is_ruled(terms) {
+            policy.rules().select_for(
+                attributes,
+                list.now,
+                |rule| policy.needs_flow(rule),
+                #[inline(always)]
+                |selected| list.add(selected, terms),
+            );
         }
-        let (rules, now) = (list.policy.rules(), list.context.now);
-        rules.try_select(
-            attributes,
-            terms.cost,
-            now,
-            #[inline(always)]
-            |selected| list.add(selected, &terms),
-        )
+        Ok(())
     }
 }
 
 impl<'a> Request<'a> for OneRule<'a> {
     #[inline(always)]
-    fn pick<'r>(&self, picks: &mut Picks<'r>) -> Option<()>
-    where
-        'a: 'r,
-    {
-        let Self(index, value, terms) = *self;
-        picks.cost = terms.plain_cost()?;
-        picks.add(picks.policy.rules().pick_one(index, value)?)
-    }
-
-    #[inline(always)]
-    fn add_to(self, list: &mut List<'_, 'a>) -> Result<(), RequestError> {
-        let Self(index, value, terms) = self;
+    fn add_to(self, list: &mut List<'_, '_, 'a>) -> Result<(), RequestError> {
+        let (Self(index, value, terms), policy) = (self, list.policy);
         RequestError::check(std::iter::empty(), terms.cost)?;
-        if index < list.policy.list.len() && list.is_ruled(&terms) {
-            list.add(list.policy.rules().try_select_one(index, value, list.context.now)?, &terms);
+        match policy.rules().select_plainly(index, value) {
+            Some(selected) if list.is_ruled(terms) => list.add(selected, terms),
+            None if index < policy.list.len() && list.is_ruled(terms) => {
+                let (selected, terms) =
+                    &(policy.rules().try_select_one(index, value, list.now)?, terms);
+                list.widen().add(selected, terms);
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -174,149 +119,41 @@ impl<'a> Request<'a> for OneRule<'a> {
 
 impl<'a> Request<'a> for &[Item<'a>] {
     #[inline(always)]
-    fn pick<'r>(&self, picks: &mut Picks<'r>) -> Option<()>
-    where
-        'a: 'r,
-    {
-        let [Item { target: Target::Matching(attributes), terms }] = **self else { return None };
-        Matching(attributes.iter().copied(), terms).pick(picks)
-    }
-
-    #[inline(always)]
-    fn add_to(self, list: &mut List<'_, 'a>) -> Result<(), RequestError> {
+    fn add_to(self, list: &mut List<'_, '_, 'a>) -> Result<(), RequestError> {
+        if let [Item { target: Target::Matching(attributes), terms }] = *self
+            && terms.only_take()
+        {
+            return Matching(attributes.iter().copied(), terms).add_to(list);
+        }
         // No stage may have taken anything, such as a breaker's probe, when an item is refused.
         for item in self.iter().skip(1) {
             if let Target::Matching(attributes) = item.target {
                 RequestError::check(attributes.iter().copied(), item.terms.cost)?;
             }
         }
-        for (position, Item { target, terms }) in self.iter().enumerate() {
-            list.item = position.try_into().unwrap_or(u16::MAX);
+        for (position, &Item { ref target, terms }) in self.iter().enumerate() {
+            list.widen().item = position.try_into().unwrap_or(u16::MAX);
             match *target {
                 Target::Matching(attributes) => {
-                    Matching(attributes.iter().copied(), *terms).add_to(list)?
+                    Matching(attributes.iter().copied(), terms).add_to(list)?
                 }
-                Target::Bucket(name, ref key, quota) if list.is_ruled(terms) && !list.is_waived => {
-                    let id = list.memory.id(name, key.as_bytes(), quota.family());
+                Target::Bucket(name, ref key, quota) => {
+                    let id = list.engine.memory.id(name, key.as_bytes(), quota.family());
                     let charge = Charge::new(quota, terms.cost, terms.action.op());
-                    list.ops.push(BucketOp {
-                        item: list.item,
-                        ..BucketOp::new(name, key.clone(), id, charge)
-                    });
+                    let (is_ruled, list) = (list.is_ruled(terms), list.widen());
+                    if is_ruled && !list.is_waived {
+                        let op = BucketOp::new(name, key.clone(), id, charge);
+                        list.ops.push(BucketOp { item: list.item, ..op });
+                    }
                 }
-                Target::Bucket(..) => {}
             }
         }
-        if list.ops.len() > 1
+        if let Some(list) = list.general
+            && list.ops.len() > 1
             && (self.len() > 1 || matches!(self[0].terms.action, Action::Borrow(_)))
         {
             list.reconcile();
         }
         Ok(())
-    }
-}
-
-impl<'a> List<'_, 'a> {
-    /// Whether the emergency switch leaves the rules anything to do for the item.
-    #[inline(always)]
-    fn is_ruled(&mut self, terms: &Terms) -> bool {
-        let now = self.context.now;
-        self.is_waived = false;
-        match self.policy.switch(now) {
-            (Emergency::Off, _) => true,
-            _ if !terms.obeys_switch => true,
-            (Emergency::DenyAll, until) if terms.is_admission() => {
-                self.refusal = Some(until.map_or(DENY_ALL_RETRY, |until| until.since(now)));
-                false
-            }
-            (Emergency::AllowAll, _) => {
-                self.is_waived = terms.is_admission();
-                !self.is_waived || (self.policy.has_meters && terms.action.op().takes())
-            }
-            _ => true,
-        }
-    }
-
-    #[inline(always)]
-    fn add(&mut self, selected: Selected<'_, 'a>, terms: &Terms) {
-        if terms.is_nested && self.policy.rules().is_blind_to(&selected, terms.cost) {
-            return;
-        }
-        let Selected { index, quota, key, bucket, blocked_until, flow } = selected;
-        let rule = &self.policy.list[index];
-        let (tokens, op) = match terms.cost {
-            0 if terms.is_admission() => (1, Op::Peek),
-            cost => (cost, terms.action.op()),
-        };
-        let id = self.memory.id(bucket, key.as_bytes(), quota.family());
-        let op = push_with(
-            self.ops,
-            #[inline(always)]
-            || rule.op(index, bucket, id, Charge::new(*quota, tokens, op)),
-        );
-        op.key.set(key);
-        op.item = self.item;
-        if self.is_waived {
-            return self.waive(index);
-        }
-        if let Quota::LeakyBucket(queue) = &mut op.charge.quota {
-            queue.max_wait = queue.max_wait.min(terms.max_wait);
-        }
-        if let Some(until) = blocked_until {
-            self.block(until.since(self.context.now));
-        }
-        if let Some(stages) = &rule.stages {
-            self.is_staged = true;
-            stages.before(self.ops, terms, flow, self.policy.rules(), &mut self.context);
-        }
-    }
-
-    /// Drops the last operation, unless its rule keeps totals.
-    #[cold]
-    fn waive(&mut self, rule: usize) {
-        match self.policy.list[rule].stages.as_ref().filter(|stages| stages.meter.is_some()) {
-            Some(stages) => {
-                self.is_staged = true;
-                stages.only_meter(self.ops, self.policy.rules(), self.context.now);
-            }
-            None => _ = self.ops.pop(),
-        }
-    }
-
-    #[cold]
-    fn block(&mut self, lasts: Micros) {
-        self.is_staged = true;
-        self.ops.last_mut().expect("it was just added").refuse(lasts, Reason::Blocked);
-    }
-
-    /// Makes several operations safe to apply together. Where items share a bucket, its first operation
-    /// takes for all of them and the others only ask whether that total fits their quota.
-    #[inline(never)]
-    fn reconcile(&mut self) {
-        let mut firsts = foldhash::HashMap::default();
-        let mut repeats = Vec::new();
-        for (position, op) in self.ops.iter_mut().enumerate() {
-            if matches!(op.charge.op, Op::Borrow { .. }) {
-                op.charge.op = Op::Take;
-            }
-            if op.charge.op.takes() && op.charge.quota.counts() {
-                match firsts.entry(op.id) {
-                    Entry::Occupied(first) => repeats.push((*first.get(), position)),
-                    Entry::Vacant(first) => _ = first.insert(position),
-                }
-            }
-        }
-        for &(first, repeat) in &repeats {
-            let more = self.ops[repeat].charge.tokens;
-            let total = &mut self.ops[first].charge.tokens;
-            *total = total.saturating_add(more);
-        }
-        for (first, repeat) in repeats {
-            self.ops[first].needs_store = true;
-            let tokens = self.ops[first].charge.tokens;
-            let repeat = &mut self.ops[repeat];
-            (repeat.charge.tokens, repeat.takes, repeat.needs_store) = (tokens, false, true);
-            repeat.only_peek();
-        }
     }
 }

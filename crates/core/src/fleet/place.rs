@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::lease::{BucketCache, Cached};
 use super::outage::is_journalled;
 use super::{Fleet, to_store};
-use crate::op::{BucketOp, BucketOps, Operation, Place, Placed, Take, common_wait, join_queue};
+use crate::op::{BucketOp, BucketOps, Operation, Place, Placed, common_wait, join_queue};
 use crate::policy::Policy;
 use crate::rules::Scope;
 use crate::{Charge, Fit, Key, Level, Micros, Now, Op, Quota, Verdict};
@@ -16,79 +16,58 @@ use crate::{Charge, Fit, Key, Level, Micros, Now, Op, Quota, Verdict};
 impl Fleet {
     /// Places what can be placed without the store, and says whether that completes the request.
     pub(crate) fn place(&self, policy: &Policy, ops: &mut [BucketOp<'_>], now: Now) -> bool {
-        self.place_from(0, policy, ops, now)
+        self.place_from(0, policy, ops, now) == Placed::All
     }
 
-    /// Places takes for as long as leases and shares admit them. Any others are for
-    /// [`place_from`](Self::place_from).
+    /// As [`place`](Self::place), where so many operations have been `placed` already. Takes get only as
+    /// far as leases and shares admit them.
     #[inline(never)]
-    pub(crate) fn place_takes(&self, policy: &Policy, takes: &mut [Take<'_>], now: Now) -> Placed {
-        let mut is_shared = false;
-        for (position, take) in takes.iter_mut().enumerate() {
-            let scope = take.rule().map(|rule| policy.list[rule as usize].scope);
-            if scope != Some(Scope::Fleet) {
-                return Placed::First(position);
-            }
-            if !answer_uncounted(take) {
-                is_shared = true;
-                self.place_shared(policy, take, now);
-            }
-            if take.denies() || take.place() == Place::Store {
-                return Placed::First(position + 1);
-            }
-        }
-        if is_shared {
-            self.count_unasked(false);
-        }
-        Placed::All
-    }
-
-    #[inline]
-    fn count_unasked(&self, is_denied: bool) {
-        let count = &self.unasked.get_or_default().0[usize::from(is_denied)];
-        count.store(count.load(Relaxed) + 1, Relaxed);
-    }
-
-    /// As [`place`](Self::place), where so many operations have been `placed` already.
-    #[inline(never)]
-    pub(crate) fn place_from(
+    pub(crate) fn place_from<O: Operation>(
         &self,
         placed: usize,
         policy: &Policy,
-        ops: &mut [BucketOp<'_>],
+        ops: &mut [O],
         now: Now,
-    ) -> bool {
+    ) -> Placed {
         let (mut is_denied, mut on_node, mut at_store) = (false, false, false);
         for (position, op) in ops.iter_mut().enumerate() {
             if position >= placed {
                 self.place_one(policy, op, is_denied, now);
             }
             is_denied |= op.denies();
-            on_node |= op.place == Place::Memory;
-            at_store |= op.place == Place::Store;
-        }
-        if on_node {
-            is_denied |= !self.place_on_node(ops, is_denied, now);
-        }
-        if is_denied {
-            self.undo(policy, ops, now, now);
-            at_store = at_store && self.spare_the_store(ops, now);
-        }
-        if !at_store {
-            if ops.iter().any(|op| op.takes && op.scope == Scope::Fleet && op.charge.quota.counts())
-            {
-                self.count_unasked(is_denied);
+            on_node |= op.place() == Place::Memory;
+            at_store |= op.place() == Place::Store;
+            if op.general().is_none() && (is_denied || on_node || at_store) {
+                return Placed::First(position + 1);
             }
-            return true;
+        }
+        O::with_all_general(ops, |ops| {
+            if on_node {
+                is_denied |= !self.place_on_node(ops, is_denied, now);
+            }
+            if is_denied {
+                self.undo(policy, ops, now, now);
+                at_store = at_store && self.spare_the_store(ops, now);
+            }
+        });
+        if !at_store {
+            let is_shared = |op: &O| op.quota().counts() && policy.scope_of(op) == Scope::Fleet;
+            if ops.iter().any(|op| op.takes() && is_shared(op)) {
+                let count = &self.unasked.get_or_default().0[usize::from(is_denied)];
+                count.store(count.load(Relaxed) + 1, Relaxed);
+            }
+            return Placed::All;
         }
         if !self.is_down.load(Relaxed) {
-            return false;
+            return Placed::AllButStore;
         }
-        self.place_on_outage_share(policy, ops, |_| true, now);
-        if self.complete(policy, ops, now, now) {
-            self.record(policy, ops, &[], now);
-        }
-        true
+        O::with_all_general(ops, |ops| {
+            self.place_on_outage_share(policy, ops, |_| true, now);
+            if self.complete(policy, ops, now, now) {
+                self.record(policy, ops, &[], now);
+            }
+        });
+        Placed::All
     }
 
     /// Gives the leases another try at what the store has denied, and says whether that places it all.
@@ -109,20 +88,20 @@ impl Fleet {
         ops.iter().all(|op| op.place != Place::Store)
     }
 
-    #[inline]
-    fn place_one(&self, policy: &Policy, op: &mut BucketOp<'_>, is_denied: bool, now: Now) {
+    #[inline(always)]
+    fn place_one(&self, policy: &Policy, op: &mut impl Operation, is_denied: bool, now: Now) {
         if answer_uncounted(op) {
             return;
         }
-        match op.place {
-            _ if op.scope == Scope::Node => op.place = Place::Memory,
-            Place::Outage => self.release_on_outage_share(op, now),
-            _ => {
-                if is_denied {
-                    op.only_peek();
-                }
-                self.place_shared(policy, op, now);
+        if policy.scope_of(op) == Scope::Node {
+            op.set_place(Place::Memory);
+        } else if op.is_degraded() {
+            op.with_general(|op| self.release_on_outage_share(op, now));
+        } else {
+            if is_denied {
+                op.with_general(|op| op.only_peek());
             }
+            self.place_shared(policy, op, now);
         }
     }
 

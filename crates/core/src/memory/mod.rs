@@ -143,12 +143,7 @@ impl Memory {
     /// A bucket's identity.
     #[inline(always)]
     pub(crate) fn id(&self, rule: RuleName, key: &[u8], family: Family) -> BucketId {
-        self.hash(key) ^ rule.salt(family)
-    }
-
-    #[inline(always)]
-    pub(crate) fn hash(&self, key: &[u8]) -> u128 {
-        xxh3_128_with_secret(key, &self.secret)
+        xxh3_128_with_secret(key, &self.secret) ^ rule.salt(family)
     }
 
     #[inline(always)]

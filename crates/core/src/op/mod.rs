@@ -217,7 +217,7 @@ pub struct BucketOp<'a> {
     /// The flow that it has been counted in, while its bucket runs low.
     pub(crate) flow: Option<FlowId>,
     /// What it brings to a record or a total. Once it is placed, what a record or a list gave back, or for
-    /// a rule's own operation its [`total`](Self::total).
+    /// a rule's own operation its [`total`](Self::total). An attempt of an outage has its marker.
     pub(crate) payload: Option<Payload>,
 }
 
@@ -407,6 +407,8 @@ pub(crate) fn join_queue(op: &mut BucketOp<'_>, after: Micros) -> bool {
 pub(crate) enum Placed {
     /// So many have a place, and nothing has been committed or undone.
     First(usize),
+    /// The rest is for the store.
+    AllButStore,
     /// The request is complete.
     All,
 }

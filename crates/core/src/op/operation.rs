@@ -9,7 +9,7 @@ use crate::{Charge, Fit, Level, Micros, Mode, Op, Quota, RuleName, Timestamp, Ve
 
 /// One bucket's part in a request. Each method stands for the [`BucketOp`] field of its name.
 #[allow(missing_docs)]
-pub trait Operation: Sized {
+pub trait Operation: Clone {
     fn id(&self) -> BucketId;
     fn bucket(&self) -> RuleName;
     fn key(&self) -> &[u8];
@@ -26,8 +26,17 @@ pub trait Operation: Sized {
     /// The operations, if they have the general form. Only that has the remaining fields.
     fn all_general(ops: &[Self]) -> Option<&[BucketOp<'_>]>;
 
+    /// As [`all_general`](Self::all_general), to be changed.
+    fn with_all_general<R>(
+        ops: &mut [Self],
+        change: impl FnOnce(&mut [BucketOp<'_>]) -> R,
+    ) -> Option<R>;
+
     /// As [`general`](Self::general), to be changed.
-    fn with_general<R>(&mut self, change: impl FnOnce(&mut BucketOp<'_>) -> R) -> Option<R>;
+    #[inline(always)]
+    fn with_general<R>(&mut self, change: impl FnOnce(&mut BucketOp<'_>) -> R) -> Option<R> {
+        Self::with_all_general(std::slice::from_mut(self), |ops| change(&mut ops[0]))
+    }
 
     /// The operation, if it has the general form.
     #[inline(always)]
@@ -95,7 +104,7 @@ pub(crate) struct Take<'a> {
     id: BucketId,
     bucket: RuleName,
     quota: &'a Quota,
-    key: &'a [u8],
+    pub(crate) key: &'a [u8],
     tokens: u64,
     fit: Fit,
     level: Level,
@@ -157,7 +166,7 @@ impl Operation for Take<'_> {
     }
 
     #[inline(always)]
-    fn with_general<R>(&mut self, _: impl FnOnce(&mut BucketOp<'_>) -> R) -> Option<R> {
+    fn with_all_general<R>(_: &mut [Self], _: impl FnOnce(&mut [BucketOp<'_>]) -> R) -> Option<R> {
         None
     }
 }
@@ -192,7 +201,10 @@ impl Operation for BucketOp<'_> {
     }
 
     #[inline(always)]
-    fn with_general<R>(&mut self, change: impl FnOnce(&mut BucketOp<'_>) -> R) -> Option<R> {
-        Some(change(self))
+    fn with_all_general<R>(
+        ops: &mut [Self],
+        change: impl FnOnce(&mut [BucketOp<'_>]) -> R,
+    ) -> Option<R> {
+        Some(change(ops))
     }
 }

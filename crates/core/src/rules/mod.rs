@@ -37,7 +37,6 @@ pub use error::RulesError;
 pub use input::RequestError;
 pub use rule::{Count, Fair, Metering, OnFailure, Rule, Scope, Threshold, Unit, Warming};
 pub use schema::schema;
-pub(crate) use select::Pick;
 pub use select::{Flow, Selected};
 pub use units::parse_duration;
 pub use warnings::Warning;

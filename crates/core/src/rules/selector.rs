@@ -60,11 +60,9 @@ pub(super) struct Override {
 
 /// A quota, and the bucket that it counts in.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Allowance {
+pub(super) struct Allowance {
     pub bucket: RuleName,
     pub quota: Quota,
-    /// What the two add to the identity of a bucket.
-    pub salt: u128,
 }
 
 /// An allowance, with its end if it blocks for a time.
@@ -111,7 +109,7 @@ impl Selector {
 
     /// The one choice of a key's quota: its temporary limit, the first override that fits, or the
     /// rule's own.
-    #[inline(always)]
+    #[inline(never)]
     pub fn allowance(
         &self,
         request: &Request<'_>,
@@ -195,7 +193,7 @@ impl Selector {
 
 impl Allowance {
     pub fn new(quota: Quota, bucket: RuleName) -> Self {
-        Self { bucket, quota, salt: bucket.salt(quota.family()) }
+        Self { bucket, quota }
     }
 
     #[inline]
@@ -220,7 +218,7 @@ pub(super) struct Weight {
 }
 
 impl Flows {
-    #[inline]
+    #[inline(never)]
     pub fn of(&self, request: &Request<'_>) -> Flow {
         let priority = self.priorities.each_fitting(request, |level, _| ControlFlow::Break(level));
         let weight = self.weights.each_fitting(request, |_, own| ControlFlow::Break(own.weight));

@@ -39,7 +39,7 @@ pub use self::terms::{Action, Terms};
 use crate::op::{BreakerToken, BucketOp, BucketOps, Role};
 use crate::protect::Call;
 use crate::rules::{Count, Flow, OnFailure, Rule, Rules, Unit, Warming};
-use crate::{Charge, Family, HoldId, Key, Micros, Mode, Op, Quota, RuleName, Timestamp, WarmUp};
+use crate::{Charge, Family, HoldId, Key, Micros, Op, Quota, RuleName, Timestamp, WarmUp};
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,7 +77,7 @@ impl Context {
 
 /// One rule's stages.
 pub(crate) struct Stages {
-    /// Whether the rule is enforced, and `sharing` is its only stage.
+    /// Whether `sharing` is the only one.
     pub(crate) only_shares: bool,
     unit: Unit,
     /// What `per_client` multiplies the limit by, and then divides it by.
@@ -117,7 +117,7 @@ impl Stages {
             || rule.per_client.is_some()
             || holds;
         (does_more || sharing.is_some()).then(|| Self {
-            only_shares: !does_more && rule.mode == Mode::Enforce,
+            only_shares: !does_more,
             unit: rule.unit,
             clients: rule.per_client.as_ref().map(|_| (1.into(), rule.per_client_divisor)),
             warm_up: rule.warm_up,
@@ -132,10 +132,11 @@ impl Stages {
         })
     }
 
-    /// Whether all that they want for now is to hear of a bucket that denies or [runs low](may_be_low).
+    /// Whether a fair share wants to know each request's flow. Until then it only wants to hear of a bucket
+    /// that denies or [runs low](may_be_low).
     #[inline]
-    pub(crate) fn only_watch(&self) -> bool {
-        self.only_shares && self.sharing.as_ref().is_some_and(Sharing::is_idle)
+    pub(crate) fn needs_flow(&self) -> bool {
+        self.sharing.as_ref().is_some_and(|sharing| !sharing.is_idle())
     }
 
     /// Says how many Sentinel clients a rule with `per_client` has.

@@ -1,6 +1,6 @@
 //! What a request asks of its buckets.
 
-use crate::{Micros, Op, TOKENS_MAX};
+use crate::{Micros, Op};
 
 /// What to do with a cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,12 +67,11 @@ impl Terms {
         }
     }
 
-    /// Its cost, if all that it asks is to take that.
+    /// Whether all that they ask is to take a cost.
     #[inline(always)]
-    pub(crate) fn plain_cost(&self) -> Option<u64> {
-        let is_plain =
-            self.action == Action::Take && self.max_wait == Micros::MAX && !self.is_nested;
-        (is_plain && (1..=TOKENS_MAX).contains(&self.cost)).then_some(self.cost)
+    pub(crate) fn only_take(&self) -> bool {
+        let is_plain = self.max_wait == Micros::MAX && !self.is_nested;
+        is_plain && self.action == Action::Take && self.cost > 0
     }
 
     /// Whether it asks to be let through, as opposed to correcting what was used.

@@ -28,9 +28,11 @@ impl Counter {
     /// Counts a request, and says whether to [`sample`](Self::sample) it.
     #[inline(always)]
     pub(super) fn count(&self, tokens: u64) -> bool {
+        if tokens != 0 {
+            self.tokens.store(self.tokens.load(Relaxed).wrapping_add(tokens), Relaxed);
+        }
         let requests = self.requests.load(Relaxed) + 1;
         self.requests.store(requests, Relaxed);
-        self.tokens.store(self.tokens.load(Relaxed).wrapping_add(tokens), Relaxed);
         requests >= self.due.load(Relaxed)
     }
 

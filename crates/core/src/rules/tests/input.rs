@@ -1,27 +1,23 @@
 use super::one_rule;
 use crate::{RequestError, RuleName, TOKENS_MAX, Timestamp};
 
-fn select(attributes: &[(String, String)], cost: u64) -> Result<(), RequestError> {
+fn check(attributes: &[(String, String)], cost: u64) -> Result<(), RequestError> {
     let pairs = attributes.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()));
-    let mut visits = 0;
-    let rules = one_rule("limit: 1/s").unwrap();
-    let result = rules.try_select(pairs, cost, Timestamp::EPOCH, |_| visits += 1);
-    assert_eq!(visits, usize::from(result.is_ok()));
-    result
+    RequestError::check(pairs, cost)
 }
 
 #[test]
 fn a_request_at_each_limit_passes_and_one_past_it_is_refused() {
     let sized = |name: usize, value: usize| [("n".repeat(name), "v".repeat(value))];
     let many = |count| (0..count).map(|n| (format!("a{n}"), String::new())).collect::<Vec<_>>();
-    assert_eq!(select(&sized(256, 16 * 1024), TOKENS_MAX), Ok(()));
-    assert_eq!(select(&many(64), 0), Ok(()));
-    assert_eq!(select(&[], TOKENS_MAX + 1), Err(RequestError::Cost));
-    assert_eq!(select(&many(65), 1), Err(RequestError::TooManyAttributes));
-    assert_eq!(select(&sized(0, 1), 1), Err(RequestError::Name));
-    assert_eq!(select(&sized(257, 1), 1), Err(RequestError::Name));
-    assert_eq!(select(&sized(1, 16 * 1024 + 1), 1), Err(RequestError::LongValue("n".into())));
-    let repeated = select(&[many(3), many(1)].concat(), 1).unwrap_err();
+    assert_eq!(check(&sized(256, 16 * 1024), TOKENS_MAX), Ok(()));
+    assert_eq!(check(&many(64), 0), Ok(()));
+    assert_eq!(check(&[], TOKENS_MAX + 1), Err(RequestError::Cost));
+    assert_eq!(check(&many(65), 1), Err(RequestError::TooManyAttributes));
+    assert_eq!(check(&sized(0, 1), 1), Err(RequestError::Name));
+    assert_eq!(check(&sized(257, 1), 1), Err(RequestError::Name));
+    assert_eq!(check(&sized(1, 16 * 1024 + 1), 1), Err(RequestError::LongValue("n".into())));
+    let repeated = check(&[many(3), many(1)].concat(), 1).unwrap_err();
     assert_eq!(repeated.to_string(), r#"attribute "a0" is given twice"#);
     assert_eq!(RequestError::check_id(&[0; 128]), Ok(()));
     assert_eq!(RequestError::check_id(&[0; 129]), Err(RequestError::IdTooLong));

@@ -133,6 +133,8 @@ fn one_value_selects_what_a_request_with_it_would() {
             for value in [&b"x"[..], b"", b"\xff\x01", b"2001:db8::1", b"//x"] {
                 let expected =
                     rules.select_rule(0, [(name.as_bytes(), value)].into_iter(), Timestamp::EPOCH);
+                let plain = rules.select_plainly(0, value);
+                assert!(plain.is_none_or(|plain| plain == expected), "{fields}");
                 assert_eq!(
                     rules.try_select_one(0, value, Timestamp::EPOCH),
                     Ok(expected),

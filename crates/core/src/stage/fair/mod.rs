@@ -95,15 +95,8 @@ impl Sharing {
     }
 
     /// Refuses the rule's own operation if its flow is over its share.
-    #[inline]
-    pub(super) fn admit(&self, own: &mut BucketOp<'_>, flow: Flow, rules: &Rules, now: Timestamp) {
-        if !self.is_idle() {
-            self.look_at(own, flow, rules, now);
-        }
-    }
-
     #[inline(never)]
-    fn look_at(&self, own: &mut BucketOp<'_>, flow: Flow, rules: &Rules, now: Timestamp) {
+    pub(super) fn admit(&self, own: &mut BucketOp<'_>, flow: Flow, rules: &Rules, now: Timestamp) {
         let could_fit = own.charge.quota.limit().is_some_and(|limit| own.charge.tokens <= limit);
         if !(own.charge.op.is_admission() && could_fit && own.refusal == Micros::ZERO) {
             return;
