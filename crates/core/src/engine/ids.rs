@@ -187,6 +187,12 @@ impl Sequel {
         ruling: &Ruling,
         now: Now,
     ) {
+        // The journal charges a window as of now, and the record will be dated when the store is back.
+        for charged in &mut admission.charged {
+            if matches!(charged.quota, Quota::FixedWindow(_) | Quota::SlidingWindow(_)) {
+                charged.verdict.get_or_insert((now.wall, Level::default()));
+            }
+        }
         let Ruling { rule, quota, fit, level, degraded, .. } = *ruling;
         admission.answer =
             Some(Answer { rule: rule.map(|rule| rule.to_string()), quota, fit, level, degraded });

@@ -4,9 +4,11 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::Engine;
+use crate::fleet::Marker;
 use crate::op::{BreakerToken, BucketOp, BucketOps, Place, Role, hand_back, push_with};
 use crate::policy::Policy;
 use crate::protect::Call;
+use crate::record::{from_payload, to_payload};
 use crate::rules::{OnFailure, Scope};
 use crate::stage::Outcome;
 use crate::store::marker;
@@ -55,6 +57,8 @@ pub struct Attempt {
     tokens: u64,
     at: Timestamp,
     level: Level,
+    /// That of its entry in a journal, if it was admitted without the store.
+    marker: Option<Marker>,
 }
 
 fn attempts(op: &BucketOp<'_>) -> bool {
@@ -92,6 +96,7 @@ impl Receipt {
                 tokens: op.charge.tokens,
                 at: op.verdict.at,
                 level: op.verdict.level,
+                marker: op.payload().and_then(from_payload),
             }),
         })
     }
@@ -152,8 +157,9 @@ impl Engine {
             let bucket_id = self.memory.id(bucket, key.as_bytes(), charge.quota.family());
             let mut op = BucketOp::new(bucket, key.into_owned(), bucket_id, charge);
             (op.verdict.at, op.place, op.token) = (held.unwrap_or_default(), place, token);
-            if let Some(Attempt { at, level, .. }) = attempt {
+            if let Some(Attempt { at, level, marker, .. }) = attempt {
                 (op.role, op.verdict.at, op.verdict.level) = (Role::Attempt, at, level);
+                op.payload = marker.as_ref().map(to_payload);
             }
             op.scope = if place == Place::Memory { Scope::Node } else { Scope::Fleet };
             Some(op)
@@ -197,7 +203,7 @@ impl Engine {
                 Outcome::Error | Outcome::Unstated => {
                     (Op::Backdate { age: Micros::ZERO }, Some(Op::Backdate { age: Micros::ZERO }))
                 }
-                Outcome::Abandoned => continue,
+                Outcome::Abandoned => (Op::Backdate { age: Micros::ZERO }, None),
             };
             let mut own = attempt.secondary(attempt.bucket, Charge { op, ..attempt.charge });
             (own.rule, own.is_secondary, own.needs_store) = (Some(index as u32), false, true);
@@ -207,9 +213,12 @@ impl Engine {
                 fleet.end_attempt_on_outage_share(
                     policy,
                     BucketOp { rule: own.rule, ..attempt.clone() },
-                    op,
+                    (op, receipt.is_copy.then_some(receipt.issued_at)),
                     now,
                 );
+            }
+            if outcome == Outcome::Abandoned {
+                continue;
             }
             // An error has been charged already, and the store has no attempt that was made without it.
             if has_failed || (fleet.is_some() && !clears) {

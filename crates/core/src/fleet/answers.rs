@@ -182,7 +182,7 @@ impl Dispatcher {
         asked: Timestamp,
         now: Now,
     ) {
-        let cleared = self.fleet.journal.handle(serial, answer, now.steady);
+        let cleared = self.fleet.journal.handle(serial, answer, (asked, now.steady));
         let Some((bucket, id, quota, verdict)) = cleared else { return };
         self.fleet.reset_outage_share(bucket, id, quota, now);
         let op = BucketOp::new(bucket, Key::SHARED, id, Charge::new(quota, 0, Op::Force));

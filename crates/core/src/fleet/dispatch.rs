@@ -17,13 +17,13 @@ use smallvec::SmallVec;
 
 use super::doubt::Doubt;
 use super::health::Health;
-use super::outage::{is_clients, is_journalled, is_owed};
+use super::outage::{is_clients, is_journalled, is_owed, is_slow};
 use super::stamps::{Slots, Stamped, Stamps};
 use super::upkeep::Upkeep;
 use super::{Check, Fleet, to_store};
 use crate::op::{BucketId, BucketOp, Place, Role};
 use crate::shares::{Call, OUT_MAX, Shares};
-use crate::store::{BucketCharge, Failure, Shard, StoreRequest, beside};
+use crate::store::{BucketCharge, CALL_TIMEOUT, Failure, Shard, StoreRequest, beside};
 use crate::{Micros, Now, Operation, Quota, Timestamp};
 
 /// Keeps one round trip from holding the store, and the checks behind it, for more than milliseconds.
@@ -130,6 +130,12 @@ impl Draft {
     pub(super) fn has_room(&self) -> bool {
         self.charges < BATCH_CHARGES_MAX
     }
+}
+
+/// Whether a call may reach the store on either side of a slow window's edge, so that its exact date matters.
+fn is_at_edge(quota: &Quota, now: Now) -> bool {
+    let reach = CALL_TIMEOUT + WAIT_MAX;
+    matches!(quota, Quota::FixedWindow(it) if is_slow(quota) && it.span.window_at(now.wall - reach).end <= now.wall + reach)
 }
 
 /// The half of a [`Fleet`] that talks to the store. See the [module](self) for the order of calls.
@@ -342,7 +348,12 @@ impl Dispatcher {
             }
             request.push(charge);
             if is_journalled(op) {
-                stamped.add(&mut request, position, self.stamps.next());
+                let stamp = if is_at_edge(&op.charge.quota, now) {
+                    self.stamps.apart()
+                } else {
+                    self.stamps.next()
+                };
+                stamped.add(&mut request, position, stamp);
             }
         }
         if request.is_empty() {

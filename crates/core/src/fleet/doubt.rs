@@ -34,7 +34,7 @@ impl Fleet {
         }
         let is_admitted = self.complete(&check.policy, &mut check.ops, check.began, now);
         if is_admitted {
-            self.record(&check.policy, &check.ops, &stamped.stamps, check.began);
+            self.record(&check.policy, &mut check.ops, &stamped.stamps, check.began);
         }
         // A retry may have been told by now that the request was admitted, and then it stays charged.
         let claim =
@@ -74,7 +74,12 @@ impl Dispatcher {
             Some((op, _)) => !op.charge.denies(verdict.fit),
             None => verdict.fit.fits(),
         };
-        if verdicts.len() < asked.len() || !verdicts.iter().enumerate().all(lets_through) {
+        let is_denied = !verdicts.iter().enumerate().all(lets_through);
+        // One shard may have taken before another denied, and only the stamps show whether that was undone.
+        if is_denied && verdicts.len() > 1 {
+            return;
+        }
+        if is_denied || verdicts.len() < asked.len() {
             return asked.iter().filter_map(|it| it.1).for_each(|it| self.fleet.journal.cancel(it));
         }
         for ((mut op, entry), &verdict) in asked.into_iter().zip(verdicts.iter()) {

@@ -27,6 +27,7 @@ use thread_local::ThreadLocal;
 pub use self::dispatch::{Batch, BatchId, Dispatcher, Topology};
 pub use self::health::StoreHealth;
 use self::journal::Journal;
+pub(crate) use self::journal::Marker;
 pub use self::journal::SavedUsage;
 use self::lease::LeaseTable;
 use crate::membership::Membership;
@@ -111,7 +112,7 @@ pub struct Status {
     pub degraded_decisions: u64,
     /// The entries that wait for the store: one for each bucket, id and check in doubt.
     pub journal: u64,
-    /// The admissions that the journal had no room for.
+    /// The admissions that the journal had no room for, and its entries that the store forbade for an hour.
     pub unrecorded: u64,
 }
 
@@ -216,7 +217,7 @@ impl Fleet {
     /// Commits or undoes a check whose operations are all placed, and replies to it.
     fn answer(&self, mut check: Check, now: Now) {
         if self.complete(&check.policy, &mut check.ops, check.began, now) {
-            self.record(&check.policy, &check.ops, &[], check.began);
+            self.record(&check.policy, &mut check.ops, &[], check.began);
         }
         self.reply(check);
     }
@@ -269,9 +270,10 @@ impl Fleet {
         self.journal.buckets()
     }
 
-    /// Rises whenever what [`save`](Self::save) gives has changed.
-    pub fn saved_version(&self) -> (u64, u32) {
-        (self.journal.version(), self.size.load(Relaxed))
+    /// Changes whenever what [`save`](Self::save) gives has, as it does when the wall clock is set.
+    pub fn saved_version(&self, now: Now) -> (u64, u32, i64) {
+        let set_by = now.wall.0.wrapping_sub(now.steady.0) as i64 / Micros::SECOND.0 as i64;
+        (self.journal.version(), self.size.load(Relaxed), set_by)
     }
 
     /// The fleet's size and the usage that waits for the store, under the keys that `seal` gives. Usage
@@ -279,14 +281,15 @@ impl Fleet {
     pub fn save(
         &self,
         seal: impl Fn(&BucketCharge) -> Option<Key<'static>>,
+        now: Now,
     ) -> (u32, Vec<SavedUsage>) {
-        (self.size.load(Relaxed), self.journal.save(seal))
+        (self.size.load(Relaxed), self.journal.save(seal, now))
     }
 
     /// Takes back what an earlier run [saved](Self::save).
-    pub fn restore(&self, fleet_size: u32, usage: Vec<SavedUsage>) {
+    pub fn restore(&self, fleet_size: u32, usage: Vec<SavedUsage>, now: Now) {
         self.size.fetch_max(fleet_size, Relaxed);
-        self.journal.restore(usage);
+        self.journal.restore(usage, now);
     }
 }
 

@@ -15,11 +15,11 @@ use super::{Fleet, to_store};
 use crate::algorithm::Usage;
 use crate::op::{BucketId, BucketOp, BucketOps, Place, Role};
 use crate::policy::Policy;
-use crate::record::RecordOp;
+use crate::record::{RecordOp, from_payload, to_payload};
 use crate::rules::OnFailure;
 use crate::{
     Charge, Emergency, Family, Fit, Key, Level, Micros, Now, Op, Operation, Quota, Reason,
-    RuleName, TOKENS_MAX, TokenBucket, Verdict,
+    RuleName, TOKENS_MAX, Timestamp, TokenBucket, Verdict,
 };
 
 /// What `retry_after` says where only the store can help.
@@ -186,21 +186,27 @@ impl Fleet {
     }
 
     /// Ends an attempt that was admitted during an outage, by the `op` that the store would have been sent.
-    /// Only now is it known whether it is owed to the store.
+    /// Only now is it known whether it is owed to the store. A ticket that may be another node's says when it
+    /// was `issued`, on the wall clock.
     pub(crate) fn end_attempt_on_outage_share(
         &self,
         policy: &Policy,
         mut attempt: BucketOp<'_>,
-        op: Op,
+        (op, issued): (Op, Option<Timestamp>),
         now: Now,
     ) {
-        self.journal.end_attempt(&attempt, matches!(op, Op::Backdate { .. }), now.steady);
-        match op {
-            Op::Clear => {
-                self.reset_outage_share(attempt.bucket, attempt.id, attempt.charge.quota, now)
+        if op == Op::Clear {
+            self.reset_outage_share(attempt.bucket, attempt.id, attempt.charge.quota, now);
+        }
+        let Some(marker) = attempt.payload.take().as_deref().and_then(from_payload) else { return };
+        let is_owed = matches!(op, Op::Backdate { .. });
+        if self.journal.end_own_attempt(&attempt, marker, is_owed, now.steady) {
+            if let Op::Return { .. } = op {
+                self.undo_on_outage_share(policy, &mut attempt, now);
             }
-            Op::Return { .. } => self.undo_on_outage_share(policy, &mut attempt, now),
-            _ => {}
+        } else if let Some(wall) = issued {
+            let at = Now { wall, steady: now.steady - now.wall.since(wall) };
+            self.journal.end_other_attempt(&attempt, (marker, is_owed), self.size(), at);
         }
     }
 
@@ -237,25 +243,27 @@ impl Fleet {
     }
 
     /// Keeps for the store what an admitted request has used without it. `stamps` are those that went to
-    /// the store with the operations at their positions.
+    /// the store with the operations at their positions. An attempt gets its marker as a payload, for its ticket.
     pub(super) fn record(
         &self,
         policy: &Policy,
-        ops: &[BucketOp<'_>],
+        ops: &mut [BucketOp<'_>],
         stamps: &[(usize, Stamp)],
         began: Now,
     ) {
         let has_id = ops.last().is_some_and(|last| last.role == Role::Id);
         for (position, op) in ops.iter().enumerate().filter(|(_, op)| is_owed(op)) {
             let stamp = stamps.iter().find(|it| it.0 == position).map(|it| it.1);
-            self.journal.add(op, (stamp, has_id), self.size(), began.steady);
+            self.journal.add(op, (stamp, has_id), self.size(), began);
         }
-        for op in
-            ops.iter().filter(|op| op.role == Role::Attempt && op.is_degraded() && op.has_taken())
+        for op in ops
+            .iter_mut()
+            .filter(|op| op.role == Role::Attempt && op.is_degraded() && op.has_taken())
         {
             let hold =
                 op.rule.map_or(Micros::ZERO, |rule| policy.rules().list()[rule as usize].hold);
-            self.journal.add_attempt(op, self.size(), began.steady, hold);
+            op.payload =
+                self.journal.add_attempt(op, self.size(), began, hold).map(|it| to_payload(&it));
         }
     }
 
@@ -267,15 +275,13 @@ impl Fleet {
             write.is_degraded() && is_journalled(op) && op.has_taken() && op.role != Role::Attempt
         };
         let waits = write.is_degraded() || !after.is_empty();
-        if !(waits
-            && self.journal.keep_id(write, after, ops.iter().filter(may_be_spare), began.steady))
-        {
+        if !(waits && self.journal.keep_id(write, after, ops.iter().filter(may_be_spare), began)) {
             self.correct(to_store(write, write.charge));
         }
     }
 }
 
-fn is_slow(quota: &Quota) -> bool {
+pub(super) fn is_slow(quota: &Quota) -> bool {
     quota.family() == Family::Tokens && quota.period() > Some(FAST_MAX)
 }
 

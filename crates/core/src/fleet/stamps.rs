@@ -27,6 +27,15 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
+    pub(super) fn node(self) -> u64 {
+        self.node
+    }
+
+    /// Tells it from its node's other stamps, in 40 bits.
+    pub(super) fn number(self) -> u64 {
+        u64::from(self.batch) << 8 | u64::from(self.position)
+    }
+
     /// The operation on its record that `op` gives for its batch.
     pub(super) fn charge(self, op: impl FnOnce(u32) -> Op) -> BucketCharge {
         let key = (u128::from(self.node) << 32 | u128::from(self.slot)).to_le_bytes();
@@ -68,6 +77,14 @@ impl Stamps {
         }
         let stamp = self.next;
         self.next.position += 1;
+        stamp
+    }
+
+    /// A stamp with a record of its own. A record has the date of its first stamp, which is then its charge's.
+    pub(super) fn apart(&mut self) -> Stamp {
+        self.next.position = POSITIONS;
+        let stamp = self.next();
+        self.next.position = POSITIONS;
         stamp
     }
 

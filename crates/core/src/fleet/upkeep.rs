@@ -197,7 +197,7 @@ impl Dispatcher {
     pub(super) fn add_journal_of(&self, draft: &mut Draft, id: BucketId, now: Now) -> bool {
         let (journal, mut last) = (&self.fleet.journal, 0);
         while !journal.is_empty()
-            && let Some(serial) = journal.hurry(id, last, now.steady)
+            && let Some(serial) = journal.hurry(id, last)
         {
             if !draft.has_room() {
                 return false;
@@ -432,6 +432,7 @@ impl Dispatcher {
     pub(super) fn close_upkeep(&mut self, now: Now) {
         self.upkeep.is_closed = true;
         self.upkeep.hurry();
+        self.fleet.journal.hurry_all();
         for id in self.upkeep.leased.keys().copied().collect::<Vec<_>>() {
             self.fleet.leases.with(id, super::lease::BucketCache::retire);
             self.schedule(id, now);

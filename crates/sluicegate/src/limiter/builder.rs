@@ -138,7 +138,7 @@ impl Builder {
         };
         let shared = (!store.is_memory()).then(open).transpose()?;
         let address = shared.as_ref().map(|(_, backend)| backend.address());
-        let open = |path| DataDirectory::open(path, address.as_deref(), max_keys, clock.now().wall);
+        let open = |path| DataDirectory::open(path, address.as_deref(), max_keys, clock.now());
         let mut directory = match live.data_dir.as_deref().map(open).transpose() {
             Err(error @ Error::Io { .. }) if shared.is_some() => {
                 tracing::error!(%error, "this node's usage cannot be saved; checks go on");

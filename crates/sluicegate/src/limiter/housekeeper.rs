@@ -66,7 +66,7 @@ impl Housekeeper {
         let directory = directory.map(|directory| Arc::new(Mutex::new(directory)));
         if let Some(directory) = directory.clone() {
             let clock = node.clock.clone();
-            let save = move || directory.lock().save(clock.now().wall);
+            let save = move || directory.lock().save(clock.now());
             threads.push(PeriodicThread::start("sluicegate-save", SAVE_EVERY, save));
         }
         Self { node, running: Mutex::new(Some(Running { threads, directory })) }
@@ -88,7 +88,7 @@ impl Housekeeper {
             driver.close();
         }
         match (directory, node.engine.fleet().map_or(0, |fleet| fleet.unwritten())) {
-            (Some(directory), _) => directory.lock().save_all(node.clock.now().wall),
+            (Some(directory), _) => directory.lock().save_all(node.clock.now()),
             (None, 0) => Ok(()),
             (None, buckets) => {
                 Err(Error::UsageLost(buckets)).inspect_err(|error| tracing::warn!("{error}"))

@@ -10,6 +10,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sluicegate_core::Now;
 use sluicegate_core::fleet::{Fleet, SavedUsage};
 use sluicegate_stores::Backend;
 
@@ -23,7 +24,7 @@ pub(super) struct JournalFile {
     fleet: Arc<Fleet>,
     backend: Arc<dyn Backend>,
     /// What the file holds, unless some of that could not be sealed yet.
-    saved: Option<(u64, u32)>,
+    saved: Option<(u64, u32, i64)>,
     is_failing: bool,
 }
 
@@ -54,13 +55,14 @@ impl JournalFile {
         directory: &Path,
         fleet: &Arc<Fleet>,
         backend: &Arc<dyn Backend>,
+        now: Now,
     ) -> Result<Self, Error> {
         let path = directory.join("journal");
         match std::fs::read(&path) {
             Ok(file) => {
                 let (fleet_size, usage) =
                     decode(&file).map_err(|cause| Error::Damaged { path, cause })?;
-                fleet.restore(fleet_size, usage);
+                fleet.restore(fleet_size, usage, now);
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(cause) => return Err(Error::Io { path, cause }),
@@ -70,13 +72,13 @@ impl JournalFile {
     }
 
     /// Replaces the file if there is news. The first failure in a row is logged.
-    pub(super) fn save(&mut self) -> Result<(), Error> {
-        let version = self.fleet.saved_version();
+    pub(super) fn save(&mut self, now: Now) -> Result<(), Error> {
+        let version = self.fleet.saved_version(now);
         if self.saved == Some(version) {
             return Ok(());
         }
         let is_whole = self.backend.sealing().is_some();
-        let saved = self.fleet.save(|bucket| self.backend.seal(bucket));
+        let saved = self.fleet.save(|bucket| self.backend.seal(bucket), now);
         let (path, body) = (
             self.directory.join("journal"),
             postcard::to_stdvec(&saved).expect("it is plain data"),
@@ -102,6 +104,6 @@ impl JournalFile {
 #[cfg(fuzzing)]
 pub fn fuzz_journal_file(bytes: &[u8], fleet: &Fleet) {
     for (fleet_size, usage) in [bytes, &framed(bytes)].into_iter().flat_map(decode) {
-        fleet.restore(fleet_size, usage);
+        fleet.restore(fleet_size, usage, Now::default());
     }
 }

@@ -7,6 +7,7 @@ mod usage;
 use std::path::Path;
 use std::sync::Arc;
 
+use sluicegate_core::Now;
 use sluicegate_core::fleet::Fleet;
 use sluicegate_core::memory::Memory;
 use sluicegate_stores::Backend;
@@ -18,7 +19,7 @@ pub(crate) use self::usage::SAVE_EVERY;
 use self::usage::Saver;
 #[cfg(fuzzing)]
 pub use self::usage::fuzz_usage_file;
-use crate::{Error, Timestamp};
+use crate::Error;
 
 /// The most nodes of one store that can share a data directory.
 const NODES_MAX: u32 = 1024;
@@ -27,6 +28,7 @@ const NODES_MAX: u32 = 1024;
 pub(crate) struct DataDirectory {
     usage: Saver,
     journal: Option<JournalFile>,
+    opened: Now,
 }
 
 impl DataDirectory {
@@ -36,16 +38,20 @@ impl DataDirectory {
         directory: &Path,
         store: Option<&str>,
         max_keys: usize,
-        now: Timestamp,
+        opened: Now,
     ) -> Result<Self, Error> {
-        let open = |directory: &Path| Saver::open(directory, max_keys, now);
+        let open = |directory: &Path| Saver::open(directory, max_keys, opened.wall);
         let Some(store) = store.map(|address| crc32fast::hash(address.as_bytes())) else {
-            return Ok(Self { usage: open(directory)?, journal: None });
+            return Ok(Self { usage: open(directory)?, journal: None, opened });
         };
         let mut folders =
             (1..=NODES_MAX).map(|node| open(&directory.join(format!("node-{store:08x}-{node}"))));
-        let free = folders.find(|opened| !matches!(opened, Err(Error::Locked(_))));
-        Ok(Self { usage: free.unwrap_or(Err(Error::Locked(directory.into())))?, journal: None })
+        let free = folders.find(|saver| !matches!(saver, Err(Error::Locked(_))));
+        Ok(Self {
+            usage: free.unwrap_or(Err(Error::Locked(directory.into())))?,
+            journal: None,
+            opened,
+        })
     }
 
     /// The buckets that it held.
@@ -59,19 +65,20 @@ impl DataDirectory {
         fleet: &Arc<Fleet>,
         backend: &Arc<dyn Backend>,
     ) -> Result<(), Error> {
-        self.journal = Some(JournalFile::open(self.usage.directory(), fleet, backend)?);
+        self.journal =
+            Some(JournalFile::open(self.usage.directory(), fleet, backend, self.opened)?);
         Ok(())
     }
 
     /// Saves what has changed. A failure is logged and counted, and made good by a later save.
-    pub(crate) fn save(&mut self, now: Timestamp) {
-        _ = self.usage.save(now, false);
-        _ = self.journal.as_mut().map(JournalFile::save);
+    pub(crate) fn save(&mut self, now: Now) {
+        _ = self.usage.save(now.wall, false);
+        _ = self.journal.as_mut().map(|journal| journal.save(now));
     }
 
     /// Saves everything, at a clean stop.
-    pub(crate) fn save_all(&mut self, now: Timestamp) -> Result<(), Error> {
-        let journal = self.journal.as_mut().map_or(Ok(()), JournalFile::save);
-        self.usage.save(now, true).and(journal)
+    pub(crate) fn save_all(&mut self, now: Now) -> Result<(), Error> {
+        let journal = self.journal.as_mut().map_or(Ok(()), |journal| journal.save(now));
+        self.usage.save(now.wall, true).and(journal)
     }
 }

@@ -204,15 +204,24 @@ pub fn no_check_overtakes_the_usage_of_many_ids(deployment: &Deployment) {
 
 pub fn an_attempt_in_an_outage_stays_charged_unless_it_ends_well(deployment: &Deployment) {
     let (proxy, options) = deployment.proxy();
-    let rule = "{name: pin, per: [card], algorithm: fixed-window, limit: 100/1000day, count: errors, hold: 3s}";
-    let node = connect(Limiter::builder().store(options), rule);
+    let rule = "{name: pin, per: [card], algorithm: fixed-window, limit: 100/1000day, count: errors, hold: 3s, outage_share: 100%}";
+    let [node, other] = [(); 2].map(|()| connect(Limiter::builder().store(options.clone()), rule));
+    wait_until("they know of each other", || {
+        [&node, &other].iter().all(|it| it.store_status().unwrap().fleet_size == 2)
+    });
     proxy.cut();
     let attempt = |cost| node.check_cost(CARD, cost).take_ticket().unwrap();
     attempt(1).done(Outcome::Error, None);
     attempt(8).done(Outcome::Ok, None);
     attempt(2).done(Outcome::Abandoned, None);
     let _never_ended = attempt(4).detach().wait();
+    for (cost, outcome) in [(16, Outcome::Ok), (10, Outcome::Error)] {
+        let ticket = attempt(cost).detach().wait();
+        assert_eq!(other.done(ticket.as_bytes(), outcome, None).wait(), Ok(()));
+    }
     proxy.heal();
-    wait_until("the journal is empty", || node.store_status().unwrap().journal == 0);
-    assert_eq!(left(&node, CARD), 93);
+    wait_until("the journals are empty", || {
+        [&node, &other].iter().all(|it| it.store_status().unwrap().journal == 0)
+    });
+    assert_eq!(left(&node, CARD), 83);
 }

@@ -6,7 +6,7 @@
 //! - Never over: each admission that the store vouches for is timed by true time, at its node or at the
 //!   store, and held against its rule over every interval.
 //! - All or nothing, usage survives, and nothing is forgotten: once the faults have healed, what the
-//!   store has counted of each daily quota is what was admitted, with or without the store.
+//!   store has counted of each daily quota is what was admitted that day, with or without the store.
 
 mod audit;
 mod node;
@@ -16,6 +16,8 @@ mod payments;
 mod store;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod timelines;
 mod traffic;
 mod world;
 
@@ -208,6 +210,8 @@ impl Scenario {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut pick = |count: usize| random.usize(..count);
         let algorithms = ["token-bucket", "fixed-window", "sliding-window"];
+        // The day ends four seconds into the run in the second zone.
+        let zone = ["UTC", "Etc/GMT-12"][usize::from(seed % 4 == 2)];
         let cost_max = [1, 1, 3][pick(3)];
         Self {
             traffic: Traffic {
@@ -229,7 +233,7 @@ impl Scenario {
             payments: false,
             daily: [None, Some("limit: 100/day"), Some("limit: 9000/day, on_failure: allow")]
                 [pick(3)]
-            .map(str::to_owned),
+            .map(|fields| format!("{fields}, time_zone: {zone}")),
             faults: Faults {
                 delay: 10..=[100, 2000, 2000, 40_000, 90_000][pick(5)],
                 loss: [0.0, 0.0, 0.01, 0.1][pick(4)],

@@ -43,8 +43,9 @@ pub(super) struct Node {
     memory: Arc<Memory>,
     /// How much faster than true time its clocks run.
     drift: f64,
-    /// How far its wall clock has been set, in microseconds.
-    wall_offset: i64,
+    /// How far its wall clock has been set, in microseconds, and how far that was when the node started.
+    pub(super) wall_offset: i64,
+    pub(super) steady_offset: i64,
     /// When its dispatcher is next due, in true time.
     pub(super) due: Option<Timestamp>,
     pub(super) is_halved: bool,
@@ -84,32 +85,46 @@ impl Node {
             memory,
             drift,
             wall_offset: 0,
+            steady_offset: 0,
             due: None,
             is_halved: false,
         }
     }
 
     /// The node after a crash, with what it had saved.
-    pub(super) fn restarted(&self, id: NodeId, rules: Rules, shards: Shards) -> Self {
+    pub(super) fn restarted(
+        &self,
+        id: NodeId,
+        rules: Rules,
+        shards: Shards,
+        time: Timestamp,
+    ) -> Self {
         let node = Self::start(id, rules, Arc::clone(&self.memory), shards, self.drift);
-        let (size, journal) = self.fleet.save(|bucket| Some(bucket.key.clone()));
-        node.fleet.restore(size, journal);
-        Self { wall_offset: self.wall_offset, ..node }
+        let node = Self { wall_offset: self.wall_offset, steady_offset: self.wall_offset, ..node };
+        let (size, journal) = self.fleet.save(|bucket| Some(bucket.key.clone()), self.now(time));
+        node.fleet.restore(size, journal, node.now(time));
+        node
+    }
+
+    /// What its clocks would show at a true time, had they never been set.
+    pub(super) fn drifted(&self, time: Timestamp) -> Timestamp {
+        let drifted = (time.since(super::world::START).0 as f64 * self.drift) as i64;
+        Timestamp(time.0.saturating_add_signed(drifted))
     }
 
     /// What its clocks show at a true time.
     pub(super) fn now(&self, time: Timestamp) -> Now {
-        let drifted = (time.since(super::world::START).0 as f64 * self.drift) as i64;
-        let steady = time.0.saturating_add_signed(drifted);
+        let Timestamp(own) = self.drifted(time);
         Now {
-            steady: Timestamp(steady),
-            wall: Timestamp(steady.saturating_add_signed(self.wall_offset)),
+            steady: Timestamp(own.saturating_add_signed(self.steady_offset)),
+            wall: Timestamp(own.saturating_add_signed(self.wall_offset)),
         }
     }
 
     /// The true time at which its steady clock showed `steady`.
     pub(super) fn when(&self, steady: Timestamp) -> Timestamp {
         let start = super::world::START;
+        let steady = Timestamp(steady.0.saturating_add_signed(-self.steady_offset));
         start + Micros((steady.since(start).0 as f64 / (1.0 + self.drift)).round() as u64)
     }
 

@@ -72,6 +72,13 @@ fn what_a_denied_request_took_comes_back_through_a_failover_or_a_crash() {
 }
 
 #[test]
+fn midnight_parts_usage_despite_drift_and_calls_that_overtake_each_other() {
+    for seed in [818, 842] {
+        assert_eq!(Scenario::troubled(seed).run().broken_promise(), None, "seed {seed}");
+    }
+}
+
+#[test]
 fn the_audit_catches_a_store_that_is_wrong() {
     let with = |defect, mut scenario: Scenario| {
         scenario.faults.defect = Some(defect);

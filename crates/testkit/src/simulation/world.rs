@@ -9,15 +9,15 @@ use sluicegate_core::fleet::{Batch, BatchId, Topology};
 use sluicegate_core::membership::NodeId;
 use sluicegate_core::stage::Terms;
 use sluicegate_core::store::{BucketCharge, CALL_TIMEOUT, Failure, ONCE, Shard, Verdicts};
-use sluicegate_core::{Charge, Key, Micros, Op, Place, RuleName, Timestamp};
+use sluicegate_core::{Charge, Key, Micros, Op, Place, Quota, RuleName, Timestamp};
 
 use super::node::{Node, Shards, alone, memory};
 use super::payments::{self, Clients, Step};
 use super::store::{Reports, Store};
 use super::{Arrival, Audit, Faults, Outcome, Scenario, Upset};
 
-/// Noon, so that no day ends during a run.
-pub(super) const START: Timestamp = Timestamp(1_799_928_000_000_000);
+/// Four seconds before noon in UTC.
+pub(super) const START: Timestamp = Timestamp(1_799_927_996_000_000);
 /// The users who have a daily quota.
 const USERS: u64 = 5;
 /// How long the fleet runs on after the last request, to hand in what it has.
@@ -55,12 +55,17 @@ struct Done {
     degraded: bool,
     /// For the total and the merchant: where it was placed, and the store's date.
     places: Vec<(u32, Place, Timestamp)>,
+    /// The store's date for the daily quota, if the store decided that.
+    daily_date: Option<Timestamp>,
 }
 
 /// What is known of one user's daily quota from outside.
 #[derive(Clone, Copy, Default)]
 struct Ledger {
+    /// The tokens of the last day.
     admitted: u64,
+    /// Those of either day: admitted on one side of midnight by a node's clock, and the other by the store's.
+    at_midnight: u64,
     /// The tokens of the checks that a crash cut short, which the store may have although nobody was told.
     unanswered: u64,
 }
@@ -79,6 +84,8 @@ pub(super) struct World<'a> {
     decided: (mpsc::Sender<Done>, mpsc::Receiver<Done>),
     audits: BTreeMap<u32, Audit>,
     ledgers: [Ledger; USERS as usize],
+    /// When the last day of the run begins.
+    midnight: Timestamp,
     clients: Clients,
     pub(super) outcome: Outcome,
 }
@@ -109,6 +116,10 @@ pub(super) fn start(scenario: &Scenario) -> World<'_> {
         decided: mpsc::channel(),
         audits: BTreeMap::new(),
         ledgers: Default::default(),
+        midnight: match scenario.rules().list().get(2).map(|daily| daily.quota) {
+            Some(Quota::FixedWindow(daily)) => daily.span.window_at(START + traffic.duration).start,
+            _ => Timestamp::EPOCH,
+        },
         clients: Clients::default(),
         outcome: Outcome::default(),
     };
@@ -166,7 +177,10 @@ pub(super) fn run(scenario: &Scenario) -> Outcome {
             let bucket = |rule| if rule == Some(0) { 0 } else { arrival.merchant.unwrap_or(0) };
             let places = counted.map(|op| (bucket(op.rule), op.place, op.verdict.at)).collect();
             let (admitted, degraded) = (decided.ruling.fit.fits(), decided.ruling.degraded);
-            _ = sender.send(Done { arrival, user, admitted, degraded, places });
+            let daily =
+                decided.ops.iter().find(|op| op.rule == Some(2) && op.place == Place::Store);
+            let daily_date = daily.map(|op| op.verdict.at);
+            _ = sender.send(Done { arrival, user, admitted, degraded, places, daily_date });
         };
         if let Begun::Waiting(waiting) =
             node.engine.begin(&node.policy, request(), node.now(world.time), done.clone())
@@ -343,7 +357,7 @@ impl World<'_> {
         }
     }
 
-    fn count(&mut self, Done { arrival, user, admitted, degraded, places }: Done) {
+    fn count(&mut self, Done { arrival, user, admitted, degraded, places, daily_date }: Done) {
         let outcome = &mut self.outcome;
         outcome.longest_wait = outcome.longest_wait.max(self.time.since(START + arrival.after));
         outcome.degraded += u64::from(degraded);
@@ -353,7 +367,18 @@ impl World<'_> {
         }
         outcome.admitted += 1;
         outcome.steady_admitted.0 += u64::from(arrival.after >= self.scenario.warm_after);
-        user.into_iter().for_each(|user| self.ledgers[user as usize].admitted += arrival.cost);
+        if let Some(user) = user {
+            let (began, ledger) = (START + arrival.after, &mut self.ledgers[user as usize]);
+            let by_node = self.nodes[arrival.node].drifted(began);
+            match daily_date
+                .map_or([began, by_node], |date| [date; 2])
+                .map(|it| it >= self.midnight)
+            {
+                [true, true] => ledger.admitted += arrival.cost,
+                [false, false] => {}
+                _ => ledger.at_midnight += arrival.cost,
+            }
+        }
         for (bucket, place, date) in places {
             outcome.leased.0 += u64::from(matches!(place, Place::Lease { .. }));
             outcome.leased.1 += u64::from(place == Place::Share);
@@ -385,8 +410,12 @@ impl World<'_> {
             Upset::Restart => {
                 self.clients.note_crash();
                 self.serial += 1;
-                self.nodes[node] =
-                    self.nodes[node].restarted(NodeId(self.serial), scenario.rules(), self.shards);
+                self.nodes[node] = self.nodes[node].restarted(
+                    NodeId(self.serial),
+                    scenario.rules(),
+                    self.shards,
+                    self.time,
+                );
                 self.drive(node);
             }
             Upset::ClockStep => self.nodes[node].step_clock(self.random.bool(), self.time),
@@ -435,7 +464,8 @@ impl World<'_> {
             let counted = quota.limit().unwrap_or(0)
                 - self.store.apply([peek].into(), self.time)[0].level.remaining;
             self.outcome.forgotten += ledger.admitted.saturating_sub(counted);
-            self.outcome.overcharged += counted.saturating_sub(ledger.admitted + ledger.unanswered);
+            self.outcome.overcharged +=
+                counted.saturating_sub(ledger.admitted + ledger.at_midnight + ledger.unanswered);
         }
         if self.scenario.payments {
             let policy = self.store.engine.compile(&Default::default(), rules.into()).into();

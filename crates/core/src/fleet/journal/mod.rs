@@ -5,7 +5,10 @@
 //! can be sent again after a lost reply or a restart. The record of an id follows its request's usage. If
 //! the store has it from another try, that usage is handed back.
 
+mod attempts;
 mod entry;
+mod once;
+mod sending;
 mod used;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,21 +19,22 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 pub use self::entry::SavedUsage;
-use self::entry::{Entry, Next, Once, Work};
-use self::used::Used;
-use super::health::PROBE_EVERY;
+use self::entry::{Entry, Next, Work};
+pub(crate) use self::once::Marker;
+use self::once::Once;
+use self::used::{Used, date_for};
 use super::stamps::Stamp;
 use crate::op::{BucketId, BucketOp, Place};
 use crate::record::RecordOp;
 use crate::store::{BucketCharge, Failure, FailureKind, ONCE, StoreRequest, Verdicts};
-use crate::{Key, Micros, Op, Quota, RuleName, Timestamp, Verdict};
+use crate::{Key, Micros, Now, Op, Quota, RuleName, Timestamp, Verdict};
 
-/// The most entries. Ids are kept only in the first half.
+/// The most entries. Ids, and the ends of other nodes' attempts, are kept only in the first half.
 const ENTRIES_MAX: usize = 100_000;
 /// How long the store remembers a marker or a stamp.
 pub(super) const REMEMBERED: Micros = Micros::from_secs(3600);
-/// When an entry that is with the store is due: never, unless it is not answered.
-const ON_ITS_WAY: Timestamp = Timestamp(u64::MAX);
+/// A bucket whose usage is being refused has no more entries than this that take turns at the store.
+const REFUSED_MAX: usize = 4;
 
 pub(super) struct Journal {
     /// The number of entries, which can be read without the lock.
@@ -55,13 +59,18 @@ struct Entries {
     debt: (BucketId, Timestamp),
     version: u64,
     unrecorded: u64,
+    given_up: u64,
 }
 
 impl Entries {
+    fn marker(&mut self) -> Marker {
+        self.serial += 1;
+        Marker(self.node, self.serial)
+    }
+
     /// The stamp, or else a new marker.
     fn once(&mut self, stamp: Option<Stamp>) -> Once {
-        self.serial += 1;
-        stamp.map_or(Once::Marker(self.node, self.serial), Once::Stamp)
+        stamp.map_or_else(|| Once::Marker(self.marker()), Once::Stamp)
     }
 
     /// What gives back the tokens that an operation was charged `at` this time.
@@ -88,9 +97,14 @@ impl Entries {
         self.usage.range((id, 0)..=(id, u64::MAX)).map(|&(_, serial)| serial)
     }
 
-    /// The entry that an operation's usage may be added to.
+    /// The entry that an operation's usage may be added to: its bucket's last, or one that has been refused.
     fn open(&self, op: &BucketOp<'_>) -> Option<u64> {
-        self.usage_of(op.id).next_back().filter(|last| self.all[last].is_open(&op.charge.quota))
+        let mut latest = self.usage_of(op.id).rev().take(REFUSED_MAX).enumerate();
+        let is_open = |&(later, serial): &(usize, u64)| {
+            let entry = &self.all[&serial];
+            (later == 0 || entry.sending.is_refused()) && entry.is_open(&op.charge.quota)
+        };
+        latest.find(is_open).map(|(_, serial)| serial)
     }
 
     /// Drops an entry, and gives it if it was the last of its bucket's usage.
@@ -103,6 +117,19 @@ impl Entries {
             self.drained_at.remove(&entry.id);
             entry
         })
+    }
+
+    fn give_up(&mut self, serial: u64, Failure { cause, .. }: &Failure) {
+        self.remove(serial);
+        (self.unrecorded, self.given_up) = (self.unrecorded + 1, self.given_up + 1);
+        if self.given_up.is_power_of_two() {
+            let entries = self.given_up;
+            tracing::error!(
+                entries,
+                cause,
+                "the store has forbidden usage for an hour; it stays uncharged"
+            );
+        }
     }
 }
 
@@ -133,19 +160,19 @@ impl Journal {
         self.entries.lock().debt = (op.id, now + lasts);
     }
 
-    /// Adds what an operation used at the time `at`, on one of so many `nodes`, unless the store has its stamp.
+    /// Adds what an operation used `at` this moment, on one of so many `nodes`, unless the store has its stamp.
     pub(super) fn add(
         &self,
         op: &BucketOp<'_>,
         (stamp, has_id): (Option<Stamp>, bool),
         nodes: u64,
-        at: Timestamp,
+        at: Now,
     ) {
         self.change(|entries| {
             let is_full = entries.all.len() >= ENTRIES_MAX;
             let serial = entries.open(op).filter(|_| stamp.is_none() || is_full).or_else(|| {
                 let known = (entries.debt.0 == op.id).then_some(entries.debt.1);
-                let after = entries.drained_at.get(&op.id).copied().or(known).unwrap_or(at);
+                let after = entries.drained_at.get(&op.id).copied().or(known).unwrap_or(at.steady);
                 let once = entries.once(stamp);
                 entries.insert(Entry::new(op, Work::WriteBack(Used::new(after)), once))
             });
@@ -158,35 +185,6 @@ impl Journal {
             entries
                 .drained_at
                 .extend(used.add(op.charge, has_id, nodes, at).map(|end| (op.id, end)));
-        });
-    }
-
-    /// Adds an attempt of the time `at`, which is owed after its `hold` unless it has ended well by then.
-    pub(super) fn add_attempt(&self, op: &BucketOp<'_>, nodes: u64, at: Timestamp, hold: Micros) {
-        let mut used = Used::new(at);
-        used.add(op.charge, false, nodes, at);
-        self.change(|entries| {
-            let mut entry = Entry::new(op, Work::WriteBack(used), entries.once(None));
-            entry.due = at + hold;
-            entries.unrecorded += u64::from(entries.insert(entry).is_none());
-        });
-    }
-
-    /// Drops the oldest attempt like this one that is not yet due, or makes it due if it `is_owed`. One that another
-    /// node admitted stays there until its hold is over.
-    pub(super) fn end_attempt(&self, op: &BucketOp<'_>, is_owed: bool, now: Timestamp) {
-        self.change(|entries| {
-            let is_meant = |entry: &Entry| {
-                let tokens = |used: &Used| used.owed(Timestamp::EPOCH).map(|it| it.1).sum::<u64>();
-                entry.due > now && matches!(&entry.work, Work::WriteBack(used) if tokens(used) == op.charge.tokens)
-            };
-            let serial = entries.usage_of(op.id).find(|serial| is_meant(&entries.all[serial]))?;
-            if is_owed {
-                entries.all.get_mut(&serial)?.due = now;
-            } else {
-                entries.remove(serial);
-            }
-            Some(())
         });
     }
 
@@ -229,18 +227,20 @@ impl Journal {
     }
 
     /// Adds the `write` of an id's record, which follows the usage of the buckets `after`. What was
-    /// `charged` at the time `at` is handed back if that proves to be a retry. Says whether there was room.
+    /// `charged` `at` this moment is handed back if that proves to be a retry. Says whether there was room.
     pub(super) fn keep_id<'o, 'k: 'o>(
         &self,
         write: &BucketOp<'_>,
         after: Vec<BucketId>,
         charged: impl Iterator<Item = &'o BucketOp<'k>>,
-        at: Timestamp,
+        at: Now,
     ) -> bool {
         let Op::Record(op) = write.charge.op else { return false };
         self.change(|entries| {
-            let mut entry = Entry::new(write, Work::OnRecord { at, op, after }, entries.once(None));
-            entry.linked = charged.map(|op| entries.hand_back(op, at)).collect();
+            let mut entry =
+                Entry::new(write, Work::OnRecord { at: at.steady, op, after }, entries.once(None));
+            entry.linked =
+                charged.map(|op| entries.hand_back(op, date_for(&op.charge.quota, at))).collect();
             entry.linked.shrink_to_fit();
             entries.all.len() < ENTRIES_MAX / 2 && entries.insert(entry).is_some()
         })
@@ -250,7 +250,8 @@ impl Journal {
     /// out the operation at `date`.
     pub(super) fn confirm(&self, serial: u64, date: Timestamp, now: Timestamp) {
         self.change(|entries| {
-            let Some(entry) = entries.all.get_mut(&serial).filter(|it| it.resend_at.is_none())
+            let Some(entry) =
+                entries.all.get_mut(&serial).filter(|it| !it.sending.may_have_arrived())
             else {
                 return;
             };
@@ -287,12 +288,16 @@ impl Journal {
     }
 
     /// The next of a bucket's usage after the entry `after` that is not on its way. It becomes due.
-    pub(super) fn hurry(&self, id: BucketId, after: u64, now: Timestamp) -> Option<u64> {
+    pub(super) fn hurry(&self, id: BucketId, after: u64) -> Option<u64> {
         let entries = &mut *self.entries.lock();
         let &(_, serial) = entries.unsent.range((id, after + 1)..=(id, u64::MAX)).next()?;
-        let entry = entries.all.get_mut(&serial).expect("only entries are listed");
-        entry.resend_at = entry.resend_at.map(|_| now);
+        entries.all.get_mut(&serial).expect("only entries are listed").sending.hurry();
         Some(serial)
+    }
+
+    /// Ends the pause of every entry that has failed.
+    pub(super) fn hurry_all(&self) {
+        self.entries.lock().all.values_mut().for_each(|entry| entry.sending.hurry());
     }
 
     /// The request for an entry, if it is due and each of its buckets `is_reachable`.
@@ -303,42 +308,43 @@ impl Journal {
         now: Timestamp,
     ) -> Option<StoreRequest> {
         let mut entries = self.entries.lock();
-        if let Work::OnRecord { after, .. } = &entries.all.get(&serial)?.work
+        let entry =
+            entries.all.get(&serial).filter(|it| it.due <= now && it.sending.is_due(now))?;
+        if entry.is_stale(now) {
+            drop(entries);
+            self.cancel(serial);
+            return None;
+        }
+        if let Work::OnRecord { after, .. } = &entry.work
             && after
                 .iter()
                 .any(|&id| entries.usage_of(id).next().is_some_and(|first| first < serial))
         {
             return None;
         }
-        let is_due = |entry: &&mut Entry| entry.due <= now && entry.resend_at <= Some(now);
-        let entry = entries.all.get_mut(&serial).filter(is_due)?;
-        if entry.is_stale(now) {
-            drop(entries);
-            self.cancel(serial);
-            return None;
-        }
+        let entry = entries.all.get_mut(&serial)?;
         let request = entry.request(now);
         if !request.iter().all(|it| it.bucket == *ONCE || is_reachable(it)) {
             return None;
         }
-        entry.resend_at = Some(ON_ITS_WAY);
+        entry.sending.start();
         let id = entry.id;
         entries.unsent.remove(&(id, serial));
         Some(request)
     }
 
-    /// Takes the answer to an entry's request. If that was the last of a bucket's usage, it gives the bucket
-    /// and the store's verdict on it.
+    /// Takes the answer to the request that an entry `asked` then. If that was the last of a bucket's usage, it
+    /// gives the bucket and the store's verdict on it.
     pub(super) fn handle(
         &self,
         serial: u64,
         answer: &Result<Verdicts, Failure>,
-        now: Timestamp,
+        (asked, now): (Timestamp, Timestamp),
     ) -> Option<(RuleName, BucketId, Quota, Verdict)> {
         self.change(|entries| {
             let entry = entries.all.get_mut(&serial)?;
             let next = match (answer, &entry.work) {
-                (Ok(verdicts), _) => entry.handle(verdicts, now),
+                (Ok(verdicts), _) => entry.handle(verdicts, asked, now),
                 // A full store takes no new ids, and they would keep coming.
                 (Err(Failure { kind: FailureKind::Full, .. }), Work::OnRecord { .. }) => {
                     Next::Nothing
@@ -346,20 +352,25 @@ impl Journal {
                 (Err(_), _) => Next::SendAgain,
             };
             if let Next::SendAgain = next {
-                entry.resend_at = Some(now + PROBE_EVERY);
-                entries.unsent.extend(entries.usage.get(&(entry.id, serial)));
+                let failure = answer.as_ref().err();
+                if !entry.sending.again(failure.map(|it| it.kind), now) {
+                    entries.give_up(serial, failure?);
+                } else if !entry.sending.is_refused() || entry.is_open(&entry.quota) {
+                    // Of what is being refused, a check waits only for the few entries that usage is added to.
+                    entries.unsent.extend(entries.usage.get(&(entry.id, serial)));
+                }
                 return None;
             }
             let last = entries.remove(serial);
-            if let Next::Add(hand_backs) = next {
-                hand_backs.into_iter().for_each(|it| _ = entries.insert(it));
+            if let Next::Add(sequels) = next {
+                sequels.into_iter().for_each(|it| _ = entries.insert(it));
             }
-            let Entry { bucket, id, quota, .. } = last?;
-            Some((bucket, id, quota, *answer.as_ref().ok()?.iter().nth_back(1)?))
+            let last = last?;
+            Some((last.bucket, last.id, last.quota, last.last_on_bucket(answer.as_ref().ok()?)?))
         })
     }
 
-    /// The entries, and the admissions that there was no room for.
+    /// The entries, and the admissions that there was no room for or that the store forbade.
     pub(super) fn counts(&self) -> (u64, u64) {
         let entries = self.entries.lock();
         (entries.all.len() as u64, entries.unrecorded)
@@ -376,6 +387,7 @@ impl Journal {
     pub(super) fn save(
         &self,
         seal: impl Fn(&BucketCharge) -> Option<Key<'static>>,
+        now: Now,
     ) -> Vec<SavedUsage> {
         let mut saved = Vec::new();
         // In pieces, so that checks do not wait for all of it.
@@ -387,13 +399,16 @@ impl Journal {
             drop(entries);
             let Some(&(last, _)) = piece.last() else { return saved };
             after = last;
-            saved.extend(piece.into_iter().filter_map(|(_, entry)| entry.save(&seal)));
+            saved.extend(piece.into_iter().filter_map(|(_, entry)| entry.save(&seal, now)));
         }
     }
 
-    pub(super) fn restore(&self, saved: Vec<SavedUsage>) {
+    pub(super) fn restore(&self, saved: Vec<SavedUsage>, now: Now) {
         self.change(|entries| {
-            saved.into_iter().filter_map(Entry::restore).for_each(|it| _ = entries.insert(it));
+            saved
+                .into_iter()
+                .filter_map(|it| Entry::restore(it, now))
+                .for_each(|it| _ = entries.insert(it));
         });
     }
 }

@@ -2,13 +2,29 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::Usage;
-use crate::{Charge, Op, Quota, SlidingWindow, TOKENS_MAX, Timestamp, TokenBucket};
+use crate::algorithm::{CLOCK_STEP_MIN, Usage};
+use crate::{
+    Charge, Micros, Now, Op, Quota, SlidingWindow, TOKENS_MAX, Timestamp, TokenBucket, Window,
+};
 
 /// A sliding window's admissions are dated in this many parts of its period,
 const SLICES: u64 = 20;
 /// but for so many that keep their own date, by which they can be handed back.
 const DATES_MAX: usize = 256;
+
+/// A time of the steady clock on the wall clock, as the two stand `now`.
+pub(super) fn on_wall_clock(time: Timestamp, now: Now) -> Timestamp {
+    Timestamp(time.0.wrapping_add(now.wall.0).wrapping_sub(now.steady.0))
+}
+
+/// The date, on the steady clock, for tokens that are used `at` this moment. In a fixed window it keeps
+/// clear of both ends, so that neither a late call nor a clock that is a little off puts them in another.
+pub(super) fn date_for(quota: &Quota, at: Now) -> Timestamp {
+    let Quota::FixedWindow(window) = quota else { return at.steady };
+    let margin = CLOCK_STEP_MIN.min(Micros(window.span.length().0 / 2));
+    let Window { start, end } = window.span.window_at(at.wall);
+    at.steady + (start + margin).since(at.wall) - at.wall.since(end - margin)
+}
 
 /// Times are on the steady clock.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,25 +37,33 @@ pub(super) struct Used {
     debt: Usage,
     /// from its latest charge on, or from when the debts before it are gone.
     drains_from: Timestamp,
+    /// That moment on the debt's own clock, which starts at zero and so outlasts a restart.
+    debt_time: Timestamp,
 }
 
 impl Used {
     pub(super) fn new(drains_from: Timestamp) -> Self {
-        Self { dated: Vec::new(), ends_apart: false, debt: Usage::default(), drains_from }
+        let (debt, debt_time) = Default::default();
+        Self { dated: Vec::new(), ends_apart: false, debt, drains_from, debt_time }
     }
 
-    /// Adds what one of so many `nodes` used at the time `at`. Says when a debt will have drained.
+    /// Adds what one of so many `nodes` used `at` this moment. Says when a debt will have drained.
     pub(super) fn add(
         &mut self,
         Charge { quota, tokens, .. }: Charge,
         has_id: bool,
         nodes: u64,
-        at: Timestamp,
+        moment: Now,
     ) -> Option<Timestamp> {
+        let at = date_for(&quota, moment);
         let is_apart = has_id && self.dated.len() < DATES_MAX;
         let follows_apart = std::mem::replace(&mut self.ends_apart, is_apart);
         let same_part = |last: Timestamp| match quota {
-            Quota::FixedWindow(window) => window.span.window_at(last) == window.span.window_at(at),
+            // The wall clock has been set if the two differ, and either may be the one that is right.
+            Quota::FixedWindow(window) => {
+                let is_same = |a, b| window.span.window_at(a) == window.span.window_at(b);
+                is_same(last, at) && is_same(on_wall_clock(last, moment), moment.wall)
+            }
             Quota::SlidingWindow(SlidingWindow { period, .. }) => {
                 let width = (period.0 / SLICES).max(1);
                 last.0 / width == at.0 / width && !(is_apart || follows_apart)
@@ -60,10 +84,11 @@ impl Used {
                 let rate = quota.scaled(1, nodes).rate()?;
                 let part = Quota::TokenBucket(TokenBucket { rate, burst: 1 });
                 // A late answer reports an earlier time. Under another rate, the debt would grow by the gap.
+                self.debt_time = self.debt_time + at.since(self.drains_from);
                 self.drains_from = self.drains_from.max(at);
                 let force = Charge::new(part, tokens, Op::Force);
                 return Some(
-                    self.drains_from + self.debt.apply_alone(&force, self.drains_from).level.reset,
+                    self.drains_from + self.debt.apply_alone(&force, self.debt_time).level.reset,
                 );
             }
         }
@@ -72,8 +97,13 @@ impl Used {
 
     /// The tokens that are owed at `now`, each lot with when it was used.
     pub(super) fn owed(&self, now: Timestamp) -> impl Iterator<Item = (Timestamp, u64)> {
-        let debt = || (now, self.debt.used(now.max(self.drains_from)));
+        let debt = || (now, self.debt.used(self.debt_time + now.since(self.drains_from)));
         self.dated.iter().copied().chain(self.dated.is_empty().then(debt))
+    }
+
+    /// Its times, which are to be moved together.
+    pub(super) fn times(&mut self) -> impl Iterator<Item = &mut Timestamp> {
+        self.dated.iter_mut().map(|(date, _)| date).chain([&mut self.drains_from])
     }
 
     /// Drops a debt that was read from a file and is not sound.
