@@ -16,6 +16,8 @@ pub type Payload = Box<[u8]>;
 pub const PAYLOAD_BYTES_MAX: usize = 64 << 10;
 /// A record that has not been confirmed for this long is forgotten.
 pub const PENDING_LIFE: Micros = Micros::from_secs(2);
+/// A request is answered again this often, so that an id is no way around a limit.
+pub(crate) const REPLAYS_MAX: u8 = 10;
 
 /// Tells the requests that may share an id from those that may not.
 pub type Fingerprint = [u8; 16];
@@ -73,12 +75,20 @@ pub struct Record {
     pub expires: Timestamp,
     /// Whether it has only been [reserved](RecordOp::Reserve).
     pub is_pending: bool,
-    /// How often the request has come again.
+    /// How often the request has come again, up to once more than it is answered.
     pub replays: u8,
     /// The final cost, once it has been set.
     pub settled: Option<u64>,
     /// What the node that admitted the request wants kept, or a batch's positions.
     pub payload: Vec<u8>,
+}
+
+impl Record {
+    /// One without a payload, that is made at `date` and kept for `life`.
+    pub fn new(claimant: Claimant, date: Timestamp, life: Micros) -> Self {
+        let (expires, payload) = (date + life, Vec::new());
+        Self { claimant, date, expires, is_pending: false, replays: 0, settled: None, payload }
+    }
 }
 
 /// The quota of a total, which admits everything.

@@ -10,7 +10,7 @@ use crate::{
 /// A refund without a date is taken to be for a charge of at most this long ago.
 const REFUND_AGE_MAX: Micros = Micros::from_secs(60);
 
-/// The tokens used in the window of the last charge.
+/// The tokens used in the window that the bucket was last asked in.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Count {
     pub(super) window: Window,
@@ -43,7 +43,11 @@ impl Count {
     /// When the count stops mattering, even to a late refund.
     #[inline]
     pub(super) fn forgotten_at(&self) -> Timestamp {
-        if self.tokens == 0 { Timestamp::EPOCH } else { self.window.end + self.doubt() }
+        match (self.tokens, self.follows_use) {
+            (0, false) => Timestamp::EPOCH,
+            (0, true) => self.window.start + self.doubt(),
+            _ => self.window.end + self.doubt(),
+        }
     }
 
     fn holds(&self, at: Timestamp) -> bool {
@@ -71,15 +75,16 @@ impl Algorithm for FixedWindow {
     type State = Count;
 
     #[inline]
-    fn unused(&self, _now: Timestamp) -> Count {
-        let window = Window { start: Timestamp::EPOCH, end: Timestamp::EPOCH };
-        Count { window, tokens: 0, follows_use: false }
+    fn unused(&self, now: Timestamp) -> Count {
+        Count { window: self.span.window_at(now), tokens: 0, follows_use: false }
     }
 
     /// A count under another period, or of a clock that has been set back, moves to the current window.
     #[inline]
     fn advance(&self, count: &mut Count, now: Timestamp) {
-        if now < count.window.end && !self.keeps(count.window, now) {
+        if now >= count.window.end {
+            *count = Count { follows_use: now < count.forgotten_at(), ..self.unused(now) };
+        } else if !self.keeps(count.window, now) {
             count.window = self.span.window_at(now);
         }
     }
@@ -95,10 +100,6 @@ impl Algorithm for FixedWindow {
 
     #[inline]
     fn take(&self, count: &mut Count, tokens: u64, _op: Op, now: Timestamp) -> Timestamp {
-        if now >= count.window.end {
-            let follows_use = now < count.forgotten_at();
-            *count = Count { window: self.span.window_at(now), tokens: 0, follows_use };
-        }
         count.tokens = (count.tokens + tokens).min(TOKENS_MAX);
         now.max(count.window.start)
     }
@@ -122,13 +123,16 @@ impl Algorithm for FixedWindow {
             Op::Refund if count.follows_use && now < count.window.start + count.doubt() => {}
             Op::Refund | Op::Undo { .. } => count.tokens = count.tokens.saturating_sub(tokens),
             Op::Lease(renewal) => {
-                let carries = count.holds(renewal.date) && now < count.window.end;
-                if carries {
-                    count.tokens = count.tokens.saturating_sub(renewal.returned.into());
+                let (kept, is_ours) = (u64::from(renewal.kept), count.holds(renewal.date));
+                let unspent = kept + u64::from(renewal.returned);
+                let carries = is_ours && count.tokens >= unspent;
+                if is_ours {
+                    count.tokens = count.tokens.saturating_sub(unspent);
                 }
-                let tokens = tokens.min(self.limit.saturating_sub(count.used(now)));
+                let kept = if carries { kept } else { 0 };
+                let tokens = tokens.min(self.limit.saturating_sub(count.tokens + kept));
                 if tokens > 0 || carries {
-                    verdict.at = self.take(count, tokens, op, now);
+                    verdict.at = self.take(count, tokens + kept, op, now);
                     let ttl = renewal.ttl().min(count.window.end.since(now));
                     verdict.grant = Grant { tokens, ttl, carries };
                 }

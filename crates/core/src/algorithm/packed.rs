@@ -131,11 +131,11 @@ impl Packed {
         now: Timestamp,
     ) -> Option<(Verdict, Self)> {
         let Usage(State::Count(mut count)) = self.unpack() else { return None };
-        // A window that has to move does so whether or not the request is admitted.
+        // A window that has to move before its end does so whether or not the request is admitted.
         let before = count.window;
         let judgement =
             Judgement { fit: window.assess(&mut count, tokens, Op::Take, now), admitted: true };
-        if count.window != before {
+        if count.window != before && now < before.end {
             return None;
         }
         let verdict = window.apply(&mut count, tokens, Op::Take, judgement, now);

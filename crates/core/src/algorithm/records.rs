@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::usage::State;
 use super::{Judgement, Usage};
-use crate::record::{Claimant, PENDING_LIFE, Payload, Record, RecordOp, Tally, Total, to_payload};
+use crate::record::{
+    Claimant, PENDING_LIFE, Payload, REPLAYS_MAX, Record, RecordOp, Tally, Total, to_payload,
+};
 use crate::{Charge, Fit, Level, Micros, Op, Quota, TOKENS_MAX, Timestamp, Verdict};
 
 /// A total, with the list that it is in and when it is forgotten.
@@ -19,6 +21,11 @@ impl Usage {
     /// A request id's record.
     pub fn recorded(record: Record) -> Self {
         Self(State::Record(record.into()))
+    }
+
+    /// A total that is forgotten at `until`, in list 0.
+    pub fn totalled(until: Timestamp, total: Total) -> Option<Self> {
+        Self(State::Tallied(Tallied { list: 0, until, total }.into())).checked()
     }
 
     /// As [`apply`](Self::apply), with the payload that the charge brings and the one that it gives back.
@@ -52,7 +59,8 @@ impl Usage {
         (tallied.list == list && now < tallied.until).then_some(&tallied.total)
     }
 
-    fn record(&self, now: Timestamp) -> Option<&Record> {
+    /// The record, if this is one that has not expired.
+    pub fn record(&self, now: Timestamp) -> Option<&Record> {
         let State::Record(record) = &self.0 else { return None };
         (now < record.expires).then_some(record)
     }
@@ -100,22 +108,16 @@ impl Usage {
                     _ => return,
                 };
                 let is_pending = matches!(charge.op, Op::Record(Reserve(_)));
-                return *self = Self::recorded(Record {
-                    claimant,
-                    date: now,
-                    expires: now + if is_pending { PENDING_LIFE } else { life },
-                    is_pending,
-                    replays: 0,
-                    settled: None,
-                    payload,
-                });
+                let record =
+                    Record::new(claimant, now, if is_pending { PENDING_LIFE } else { life });
+                return *self = Self::recorded(Record { is_pending, payload, ..record });
             }
         };
         let is_retry =
             |it: Claimant| it.fingerprint == record.claimant.fingerprint && !record.is_pending;
         match charge.op {
             Op::Record(Claim(it) | Reserve(it) | Recall(it)) if is_retry(it) => {
-                record.replays = record.replays.saturating_add(1);
+                record.replays = record.replays.min(REPLAYS_MAX) + 1;
             }
             Op::Record(Write(it)) if is_retry(it) && it != record.claimant => {
                 record.replays = record.replays.max(1);

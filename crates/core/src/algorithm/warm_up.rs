@@ -6,14 +6,14 @@
 //! The pace rises with warmth in [`STEPS`] even steps.
 //!
 //! This bucket only paces. The rule's own bucket still bounds it exactly, so doubles do here, and the
-//! Redis script repeats them operation for operation.
+//! Redis script books the same [times](WarmUp::token_times) operation for operation.
 
 use serde::{Deserialize, Serialize};
 
 use super::Algorithm;
 use crate::{Fit, Grant, Level, Micros, Op, TOKENS_MAX, Timestamp, Verdict, WarmUp};
 
-const STEPS: f64 = 30.0;
+const STEPS: u32 = 30;
 /// The time that a bucket may save up before it is warm: enough that light traffic passes although
 /// it comes in clumps, and too little to be a burst.
 const COLD_SAVES: Micros = Micros(62_500);
@@ -39,14 +39,20 @@ fn whole(micros: f64) -> Micros {
 }
 
 impl WarmUp {
-    /// The microseconds that one token books when the bucket is warm.
-    pub fn warm_token_time(&self) -> f64 {
-        self.rate.period().0 as f64 / self.rate.tokens() as f64
+    /// The microseconds that one token books at each step of warmth, from cold to warm.
+    pub fn token_times(&self) -> impl ExactSizeIterator<Item = f64> {
+        (0..STEPS + 1).map(|step| self.token_time_at(step))
     }
 
     /// The pace of a cold bucket, as a share of a warm one's.
-    pub fn cold_pace(&self) -> f64 {
+    pub(crate) fn cold_pace(&self) -> f64 {
         1000.0 / f64::from(self.cold_factor_permille)
+    }
+
+    fn token_time_at(&self, step: u32) -> f64 {
+        let warm = self.rate.period().0 as f64 / self.rate.tokens() as f64;
+        let cold = self.cold_pace();
+        warm / (cold + (1.0 - cold) * (f64::from(step) / f64::from(STEPS)))
     }
 
     fn is_warm(&self, state: &Warmth) -> bool {
@@ -55,10 +61,8 @@ impl WarmUp {
 
     /// The microseconds that one token books.
     fn token_time(&self, state: &Warmth) -> f64 {
-        let cold = self.cold_pace();
-        let risen =
-            f64::from((state.warmth * STEPS / self.period.0 as f64).min(STEPS) as u32) / STEPS;
-        self.warm_token_time() / (cold + (1.0 - cold) * risen)
+        let step = state.warmth * f64::from(STEPS) / self.period.0 as f64;
+        self.token_time_at((step as u32).min(STEPS))
     }
 
     /// Books the time of so many tokens, or gives it back if they are negative.
@@ -67,8 +71,8 @@ impl WarmUp {
         let time = tokens * token_time;
         // Warmth beyond the period keeps a warm bucket warm between two requests.
         let period = self.period.0 as f64;
-        let most = period + (period / STEPS).max(2.0 * token_time);
-        state.booked += time;
+        let most = period + (period / f64::from(STEPS)).max(2.0 * token_time);
+        state.booked = (state.booked + time).min(TOKENS_MAX as f64);
         state.warmth = (state.warmth + 2.0 * time).clamp(0.0, most);
     }
 

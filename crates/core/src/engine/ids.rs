@@ -13,7 +13,8 @@ use super::{Decided, Ruling};
 use crate::op::{BucketOp, Place, Role};
 use crate::policy::Policy;
 use crate::record::{
-    Claimant, Fingerprint, PAYLOAD_BYTES_MAX, Payload, Record, RecordOp, from_payload, to_payload,
+    Claimant, Fingerprint, PAYLOAD_BYTES_MAX, Payload, REPLAYS_MAX, Record, RecordOp, from_payload,
+    to_payload,
 };
 use crate::rules::{OnFailure, Scope, Unit};
 use crate::store::{BucketCharge, seal};
@@ -26,8 +27,6 @@ use crate::{
 const IDS: &str = "sluicegate:id";
 /// The layout of an [`Admission`].
 const VERSION: u8 = 1;
-/// A request is answered again this often, so that an id is no way around a limit.
-const REPLAYS_MAX: u8 = 10;
 
 /// A request with an id.
 pub struct WithId<'a, I>(pub Matching<I>, pub &'a [u8]);

@@ -7,13 +7,13 @@ use sluicegate_core::Op;
 use sluicegate_core::store::{Failure, FailureKind, StoreRequest};
 
 use super::client::Refusal;
-use super::script::{APPLY, Answers, Arguments, Circumstances};
+use super::script::{APPLY, Answers, Arguments, Circumstances, Request, Seen};
 use super::settlement::{Part, Settlement};
 use super::{NOT_UNDERSTOOD, Redis};
 use crate::backend::Answer;
 
-/// A call takes no further request once it has this many lines, which hold Redis for about 0.5 ms.
-const CALL_LINES: usize = 128;
+/// A part that is put off more often than a record can change has met a fault.
+const TRIES_MAX: u8 = 64;
 
 /// Parts for one slot that share a script call.
 #[derive(Default)]
@@ -23,21 +23,22 @@ struct Call {
 }
 
 /// Empties `due` into calls, keeping the order within each slot.
-fn gather(due: &mut Vec<Part>, settlements: &[Settlement<'_>]) -> Vec<Call> {
+fn gather(due: &mut Vec<Part>, settlements: &[Settlement<'_>], seen: &mut Seen) -> Vec<Call> {
     due.sort_by_key(|part| part.slot);
     let mut calls = Vec::<Call>::new();
     for part in due.drain(..) {
+        let request = Request::new(settlements[part.request].lines(&part), seen);
         let has_room = |call: &Call| {
             let other = &call.parts[0];
             other.slot == part.slot
                 && !(other.is_alone || part.is_alone)
-                && call.arguments.lines() < CALL_LINES
+                && call.arguments.has_room_for(&request)
         };
         if !calls.last().is_some_and(has_room) {
             calls.push(Call::default());
         }
         let call = calls.last_mut().expect("there is one by now");
-        call.arguments.push(settlements[part.request].lines(&part));
+        call.arguments.push(request);
         call.parts.push(part);
     }
     calls
@@ -67,32 +68,47 @@ impl Redis {
             )
         };
         let mut settlements: Vec<_> = (0..requests.len()).map(|at| start(at, &mut due)).collect();
-        let mut calls = FuturesUnordered::new();
+        let (mut calls, mut seen) = (FuturesUnordered::new(), Seen::default());
         loop {
             // Replies that have come together are read first, so that what follows them shares calls.
             let answered = match calls.next().now_or_never().flatten() {
                 Some(answered) => Some(answered),
                 None => {
-                    calls.extend(gather(&mut due, &settlements).into_iter().map(|call| async {
-                        let Call { parts, arguments } = { call };
-                        let reply = self.call(parts[0].slot, &arguments).await;
-                        (parts, reply)
-                    }));
+                    calls.extend(gather(&mut due, &settlements, &mut seen).into_iter().map(
+                        |call| async {
+                            let Call { parts, arguments } = { call };
+                            let reply = self.call(parts[0].slot, &arguments).await;
+                            (parts, reply)
+                        },
+                    ));
                     calls.next().await
                 }
             };
             let Some((parts, reply)) = answered else { return };
-            for (index, part) in parts.into_iter().enumerate() {
+            let reply = reply.map(|answers| {
+                seen.extend(answers.seen);
+                answers.requests
+            });
+            for (index, mut part) in parts.into_iter().enumerate() {
                 let (request, settlement) = (part.request, &mut settlements[part.request]);
                 match reply.as_ref().map(|answers| &answers[index]) {
-                    Ok(Ok(verdicts)) => settlement.record(&part, verdicts),
+                    Ok(None) if part.tries < TRIES_MAX => {
+                        part.tries += 1;
+                        due.push(part);
+                    }
+                    Ok(None) => {
+                        settlement.fail(&Failure::uncharged("a record in Redis keeps changing"))
+                    }
+                    Ok(Some(Ok(verdicts))) => settlement.record(&part, verdicts),
                     Err(refusal) if refusal.is_cross_slot && !settlement.is_cluster => {
                         *settlement = start(request, &mut due);
                     }
                     Err(refusal) if refusal.is_migrating && !part.is_alone => {
                         settlement.split(part, &mut due);
                     }
-                    Ok(Err(failure)) | Err(Refusal { failure, .. }) => settlement.fail(failure),
+                    Ok(Some(Err(failure))) | Err(Refusal { failure, .. }) => {
+                        settlement.fail(failure)
+                    }
                 }
                 if let Some(result) = settlement.advance(&mut due) {
                     answer(requests[request], result);

@@ -31,6 +31,8 @@ pub(super) struct Part {
     pub(super) slot: u16,
     /// Whether it names one key, and needs a call that names no other.
     pub(super) is_alone: bool,
+    /// How often the script has put it off.
+    pub(super) tries: u8,
     steps: Steps,
 }
 
@@ -127,12 +129,13 @@ impl<'a> Settlement<'a> {
             request: self.request,
             slot: place(&steps[0]).0,
             is_alone,
+            tries: 0,
             steps: steps.into(),
         }));
         self.awaited += due.len() - before;
     }
 
-    pub(super) fn lines(&self, part: &Part) -> impl ExactSizeIterator<Item = Line> {
+    pub(super) fn lines(&self, part: &Part) -> impl Iterator<Item = Line> {
         part.steps.iter().map(|&(index, op)| {
             let (line, bucket) = (&self.lines[index], self.buckets[index]);
             let is_debt =
@@ -140,8 +143,8 @@ impl<'a> Settlement<'a> {
             let may_inherit = is_debt && !part.is_alone;
             let is_total = matches!(line.charge.quota, Quota::Tally(_));
             Line {
-                bucket: if is_total { Bucket::totals(line, bucket.tag) } else { bucket },
-                field: is_total.then_some(bucket),
+                bucket,
+                hash: is_total.then(|| Bucket::totals(line, bucket.tag)),
                 payload: line.payload.clone(),
                 parent: may_inherit.then(|| Bucket::parent_of(line, &self.keys.secret)).flatten(),
                 charge: Charge { op, ..line.charge },

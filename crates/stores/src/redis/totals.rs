@@ -6,10 +6,11 @@ use futures_util::future::try_join_all;
 use redis::FromRedisValue;
 use sluicegate_core::record::{Total, Totals, from_payload, to_payload};
 use sluicegate_core::store::{BucketCharge, Failure, Verdicts};
-use sluicegate_core::{Fit, Verdict};
+use sluicegate_core::{Fit, Timestamp, Verdict};
 
 use super::keys::Bucket;
 use super::link::Script;
+use super::script::read_stored;
 use super::{NOT_UNDERSTOOD, Redis};
 use crate::bucket::TAGS;
 
@@ -54,12 +55,5 @@ impl Redis {
 }
 
 fn total(value: &[u8]) -> Option<Total> {
-    let (used, rest) = value.split_first_chunk()?;
-    let (limit, label) = rest.split_first_chunk()?;
-    let [used, limit] = [*used, *limit].map(f64::from_le_bytes);
-    Some(Total {
-        used: used as u64,
-        limit: (limit >= 0.0).then_some(limit as u64),
-        label: label.to_vec(),
-    })
+    read_stored(value, Timestamp::EPOCH)?.total_in(0, Timestamp::EPOCH).cloned()
 }

@@ -7,7 +7,8 @@ use sluicegate_core::store::{Failure, FailureKind, Verdicts};
 use sluicegate_core::{Charge, Fit, Level, Micros, Op, Quota, Timestamp, Verdict};
 use smallvec::SmallVec;
 
-use super::{Arguments, Indices, stored};
+use super::records::{Seen, Swap};
+use super::{Arguments, Line, Need, stored};
 
 pub(super) struct Replay<'a> {
     arguments: &'a Arguments,
@@ -22,16 +23,16 @@ pub(super) struct Replay<'a> {
 }
 
 /// A line on its way through the replay.
-struct Assessed {
+struct Assessed<'a> {
     key: usize,
-    step: usize,
+    payload: &'a [u8],
     charge: Charge,
     fit: Fit,
-    /// A set of holds or totals is too large to send back, so the script reports on it.
+    /// A set of holds is too large to send back, so the script reports on it.
     report: Option<Report>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Report {
     total: u64,
     last_end: Timestamp,
@@ -50,35 +51,56 @@ impl<'a> Replay<'a> {
         Self { arguments, values, reports: reports.iter(), now, is_full, usage, admitted: 0 }
     }
 
-    /// The answer to the call's next request; `None` if the reply is not understood.
-    pub(super) fn answer(&mut self, lines: &[Indices]) -> Option<Result<Verdicts, Failure>> {
-        let steps = &self.arguments.steps;
-        let mut request = SmallVec::<[Assessed; 2]>::new();
-        for &Indices { key, step, position } in lines {
-            let charge = steps[step].charge;
-            let tokens = if charge.op.is_on_stamp() { position.into() } else { charge.tokens };
-            request.push(self.assess(key, step, Charge { tokens, ..charge })?);
+    /// Whether the call's next request found its records as it expected them. Here and below, `None`
+    /// says that the reply is not understood.
+    pub(super) fn is_due(&mut self, lines: &[(usize, Line)], swaps: &[Swap]) -> Option<bool> {
+        let (now, mut is_due) = (self.now, true);
+        for (key, line) in lines.iter().filter(|(_, line)| line.is_on_record()) {
+            let usage = self.usage(*key, &line.charge.quota)?;
+            is_due &= match swaps.iter().find(|swap| swap.bucket == line.bucket) {
+                Some(swap) => swap.expects(usage.record(now)),
+                None => usage.assess(&line.charge, now).fits(),
+            };
         }
-        let is_admitted = |request: &[Assessed]| !request.iter().any(|it| it.charge.denies(it.fit));
+        Some(is_due)
+    }
+
+    /// The records at these positions, as the requests have left them.
+    pub(super) fn records(&mut self, keys: impl Iterator<Item = usize>) -> Seen {
+        let record = |key: usize| {
+            let usage = self.usage[key].take()?;
+            Some((self.arguments.places[key].bucket, usage.record(self.now).cloned()))
+        };
+        keys.filter_map(record).collect()
+    }
+
+    /// The answer to a request that was due.
+    pub(super) fn answer(
+        &mut self,
+        lines: &'a [(usize, Line)],
+    ) -> Option<Result<Verdicts, Failure>> {
+        let mut request = SmallVec::<[Assessed<'_>; 4]>::new();
+        for (key, Line { charge, payload, .. }) in lines {
+            request.push(self.assess(*key, payload.as_deref().unwrap_or_default(), *charge)?);
+        }
+        let is_admitted =
+            |request: &[Assessed<'_>]| !request.iter().any(|it| it.charge.denies(it.fit));
         if request.len() > 1 && is_admitted(&request) {
             let after = longest_wait(request.iter().map(|line| (&line.charge, line.fit)));
             for line in request.iter_mut().filter(|line| is_early(&line.charge, line.fit, after)) {
                 *line = self.assess(
                     line.key,
-                    line.step,
+                    line.payload,
                     Charge { op: Op::Queue { after }, ..line.charge },
                 )?;
             }
         }
         let admitted = is_admitted(&request);
         self.admitted += i64::from(admitted);
-        let lacks_memory = |&Indices { key, step, .. }: &Indices| {
-            steps[step].needs_memory && self.values[key] == Value::Nil
-        };
-        if self.is_full
-            && lines.iter().any(lacks_memory)
-            && (admitted || !request.iter().all(|line| line.charge.op.is_admission()))
-        {
+        let refused = if admitted { Need::IfAdmitted } else { Need::Always };
+        let lacks_memory =
+            |(key, line): &(usize, Line)| line.need() >= refused && self.values[*key] == Value::Nil;
+        if self.is_full && lines.iter().any(lacks_memory) {
             let cause = "Redis is full, and takes no new buckets";
             return Some(Err(Failure::new(FailureKind::Full, cause)));
         }
@@ -89,47 +111,34 @@ impl<'a> Replay<'a> {
         Some(Ok(verdicts))
     }
 
-    fn assess(&mut self, key: usize, step: usize, charge: Charge) -> Option<Assessed> {
+    fn assess(&mut self, key: usize, payload: &'a [u8], charge: Charge) -> Option<Assessed<'a>> {
         let now = self.now;
-        if let Quota::Tally(_) = charge.quota {
-            let &Value::Int(total) = self.reports.next()? else { return None };
-            let report = Report { total: total as u64, ..Report::default() };
-            return Some(Assessed { key, step, charge, fit: Fit::NOW, report: Some(report) });
-        }
         if !matches!(charge.quota, Quota::Concurrency(_)) {
             let fit = self.usage(key, &charge.quota)?.assess(&charge, now);
-            return Some(Assessed { key, step, charge, fit, report: None });
+            return Some(Assessed { key, payload, charge, fit, report: None });
         }
         let Value::BulkString(report) = self.reports.next()? else { return None };
         let [wait, total, last_end, found] = stored::doubles(report.first_chunk::<32>()?);
         let fit = if wait == 0 { Fit::NOW } else { Fit::RetryIn(Micros(wait)) };
         let report = Report { total, last_end: Timestamp(last_end), is_found: found == 1 };
         let fit = fit.max(Usage::default().assess(&charge, now));
-        Some(Assessed { key, step, charge, fit, report: Some(report) })
+        Some(Assessed { key, payload, charge, fit, report: Some(report) })
     }
 
     fn apply(
         &mut self,
-        line: &Assessed,
+        line: &Assessed<'_>,
         admitted: bool,
         payload: &mut Option<Payload>,
     ) -> Option<Verdict> {
         let (charge, now) = (&line.charge, self.now);
         let judgement = Judgement { fit: line.fit, admitted };
         let Some(report) = line.report else {
-            let brought = self.arguments.steps[line.step].payload.as_deref().unwrap_or_default();
             let usage = self.usage(line.key, &charge.quota)?;
-            let (verdict, given) = usage.apply_with(charge, brought, judgement, now);
+            let (verdict, given) = usage.apply_with(charge, line.payload, judgement, now);
             *payload = payload.take().or(given);
             return Some(verdict);
         };
-        if let Quota::Tally(_) = charge.quota {
-            return Some(Verdict {
-                level: Level::of_total(report.total),
-                at: now,
-                ..Verdict::of(line.fit)
-            });
-        }
         let mut verdict = Usage::default().apply(charge, judgement, now);
         let remaining = charge.quota.limit()?.saturating_sub(report.total);
         verdict.level = Level { remaining, reset: report.last_end.since(now) };
@@ -145,8 +154,8 @@ impl<'a> Replay<'a> {
                 Value::BulkString(value) => stored::read(value, self.now).map(Some),
                 other => (*other == Value::Nil).then_some(None),
             };
-            let usage = match (earlier(key)?, self.arguments.parents.get(&key)) {
-                (None, Some(&parent)) => earlier(parent)?.filter(|usage| usage.drains_as(quota)),
+            let usage = match (earlier(key)?, self.arguments.places[key].parent) {
+                (None, Some(parent)) => earlier(parent)?.filter(|usage| usage.drains_as(quota)),
                 (usage, _) => usage,
             };
             self.usage[key] = Some(usage.unwrap_or_default());

@@ -1,153 +1,118 @@
-//! A charge in the script's terms: a shape with its numbers, a test, and an op.
+//! A charge to a bucket in the script's terms: a shape with its numbers, a test, and an op.
+//!
+//! | Shape | Algorithms |
+//! |---|---|
+//! | A debt | Token bucket, throttle, leaky bucket; warm-up, as a debt of time at prices that Rust supplies |
+//! | A dated log | Sliding window; fixed window and a key's total, whose tokens all leave at the window's end |
+//! | A set of holds | Concurrency |
 //!
 //! The test is the same for every algorithm: the wait until the bucket is down to `room` must be within
-//! `patience`. The op is `add`, `subtract`, `lease` or `reset`, or one of a record's, and is left out where the charge's
-//! means nothing to its algorithm.
+//! `patience`. The op is `add`, `subtract`, `lease` or `reset`, and is left out where the charge's means
+//! nothing to its algorithm.
 
 use rmp::encode::{self, ByteBuf};
 use sluicegate_core::algorithm::{AHEAD_MAX, LOAN_GRID};
-use sluicegate_core::record::{Claimant, PENDING_LIFE, Payload, RecordOp};
-use sluicegate_core::{Charge, Micros, Mode, Op, Quota, Rate, Span, TOKENS_MAX, Timestamp};
+use sluicegate_core::record::to_payload;
+use sluicegate_core::{
+    Charge, FixedWindow, Micros, Mode, Op, Quota, Rate, Span, TOKENS_MAX, Timestamp, Window,
+};
 
-use super::stored::{COUNT, DEBT, HOLDS, LOG, RECORD, TOTALS, WARMTH};
-use super::{Bucket, Line};
+use super::fields::{Fields, write_array, write_map};
+use super::stored::{COUNT, DEBT, HOLDS, LOG, WARMTH};
+use super::{Line, Need};
 
 /// What any number of lines do to their buckets.
 #[derive(PartialEq)]
-pub(super) struct Step {
-    pub(super) charge: Charge,
-    pub(super) payload: Option<Payload>,
-    field: Option<Bucket>,
-    /// Whether it ends its request.
-    pub(super) is_last: bool,
-    /// Whether a full Redis refuses it for a bucket that does not exist.
-    pub(super) needs_memory: bool,
+pub(super) struct Step<'a> {
+    charge: &'a Charge,
+    /// The label of a total.
+    label: &'a [u8],
+    need: Need,
 }
 
-impl Step {
-    pub(super) fn new(line: Line, is_last: bool) -> Self {
-        let Line { mut charge, payload, field, is_unbounded, .. } = line;
-        // A stamp's position goes with its line, so that a batch's stamps share a step.
-        if charge.op.is_on_stamp() {
-            charge.tokens = 0;
-        }
-        let adds = matches!(
-            charge.op,
-            Op::Force | Op::Backdate { .. } | Op::Lease(_) | Op::Record(RecordOp::Write(_))
-        );
-        // A total is new no more often than the bucket that it is kept beside.
-        let needs_memory = is_unbounded && field.is_none() && (adds || charge.op.takes());
-        Self { charge, payload, field, is_last, needs_memory }
+impl<'a> Step<'a> {
+    pub(super) fn new(line: &'a Line) -> Self {
+        let label = line.payload.as_deref().filter(|_| line.hash.is_some()).unwrap_or_default();
+        Self { charge: &line.charge, label, need: line.need() }
     }
 
-    /// Whether it is an enforced take from a token bucket whose ticks are exact in a double, or a stamp.
-    pub(super) fn is_plain(&self) -> bool {
-        if let (Op::Record(RecordOp::Stamp(_)), Mode::Enforce) = (self.charge.op, self.charge.mode)
-        {
-            return matches!(self.charge.quota, Quota::Record(_));
-        }
+    /// Its rate, if it is an enforced take from a token bucket whose ticks are exact in a double.
+    pub(super) fn plain_rate(&self) -> Option<Rate> {
         let Charge { quota: Quota::TokenBucket(bucket), tokens, op: Op::Take, mode: Mode::Enforce } =
-            self.charge
+            *self.charge
         else {
-            return false;
+            return None;
         };
-        tokens <= bucket.burst && bucket.burst.saturating_mul(bucket.rate.period().0) < TOKENS_MAX
+        let is_exact = bucket.burst.saturating_mul(bucket.rate.period().0) < TOKENS_MAX;
+        (is_exact && tokens <= bucket.burst).then_some(bucket.rate)
+    }
+
+    /// Its window at `now`, if that is one that the script cannot work out.
+    pub(super) fn calendar_window(&self, now: Timestamp) -> Option<Window> {
+        let Quota::FixedWindow(FixedWindow { span, .. }) = self.charge.quota else { return None };
+        (!matches!(span, Span::Every(_))).then(|| span.window_at(now))
     }
 
     /// Writes it as a map, for a server whose clock shows about `now`.
     pub(super) fn write(&self, out: &mut ByteBuf, now: Timestamp) {
-        let mut fields = Fields { bytes: ByteBuf::with_capacity(192), count: 0 };
-        fields.flag("is_last", self.is_last).flag("needs_memory", self.needs_memory);
-        fields.shape(&self.charge, now);
-        fields.test(&self.charge);
-        fields.op(&self.charge, now);
-        if let Some(payload) = &self.payload {
-            fields.text("payload", payload);
-        }
-        if let Some(field) = &self.field {
-            fields.text("field", &field.digest);
-        }
-        _ = encode::write_map_len(out, fields.count);
-        out.as_mut_vec().extend(fields.bytes.as_slice());
+        write_map(out, |fields| {
+            fields.number("need", self.need as u64);
+            self.write_shape(fields, now);
+            fields.test(self.charge);
+            fields.op(self.charge, now);
+        });
+    }
+
+    fn write_shape(&self, fields: &mut Fields<'_>, now: Timestamp) {
+        match self.charge.quota {
+            Quota::TokenBucket(q) => fields.debt(q.rate).flag("lends", true),
+            Quota::Throttle(q) => fields.debt(q.rate),
+            Quota::LeakyBucket(q) => fields.debt(q.rate).flag("queues", true),
+            Quota::WarmUp(q) => {
+                let prices = q.token_times();
+                write_array(fields.name("prices"), prices, |out, it| {
+                    _ = encode::write_f64(out, it)
+                });
+                fields.shape("debt", WARMTH, Micros(1)).number("rate", 1);
+                fields.number("warm_up", q.period.0).number("saves", q.saves.0)
+            }
+            Quota::SlidingWindow(q) => {
+                fields.shape("log", LOG, q.period).number("size", q.limit);
+                fields.number("exact_size", q.sub_windows.into()).number("width", q.width().0)
+            }
+            Quota::FixedWindow(q) => fields
+                .count(q.span.length(), q.slack(), self.calendar_window(now))
+                .number("size", q.limit),
+            Quota::Tally(q) => {
+                let window = Window { start: Timestamp::EPOCH, end: q.until };
+                fields
+                    .count(q.until.since(window.start), Micros::ZERO, Some(window))
+                    .number("size", 0);
+                fields.text("label", &to_payload(&(q.limit, self.label)))
+            }
+            Quota::Concurrency(q) => fields.shape("holds", HOLDS, q.hold),
+            Quota::Record(_) | Quota::Unlimited | Quota::Blocked => {
+                unreachable!("a backend gets quotas that count, and a record has no step")
+            }
+        };
     }
 }
 
-/// The entries of a map. Writing to memory cannot fail.
-struct Fields {
-    bytes: ByteBuf,
-    count: u32,
-}
-
-impl Fields {
-    fn name(&mut self, name: &str) -> &mut ByteBuf {
-        self.count += 1;
-        _ = encode::write_str(&mut self.bytes, name);
-        &mut self.bytes
-    }
-
-    fn double(&mut self, name: &str, value: f64) -> &mut Self {
-        _ = encode::write_f64(self.name(name), value);
-        self
-    }
-
-    fn number(&mut self, name: &str, value: u64) -> &mut Self {
-        self.double(name, value as f64)
-    }
-
-    fn flag(&mut self, name: &str, is_set: bool) -> &mut Self {
-        if is_set {
-            _ = encode::write_bool(self.name(name), true);
-        }
-        self
-    }
-
-    /// Redis's MessagePack has no type for bytes but text.
-    fn text(&mut self, name: &str, text: &[u8]) -> &mut Self {
-        _ = encode::write_str_len(self.name(name), text.len() as u32);
-        self.bytes.as_mut_vec().extend(text);
-        self
-    }
-
-    fn kind(&mut self, kind: u8, period: Micros) -> &mut Self {
-        self.number("kind", kind.into()).number("period", period.0)
+impl Fields<'_> {
+    fn shape(&mut self, shape: &str, kind: u8, period: Micros) -> &mut Self {
+        self.text("shape", shape.as_bytes()).number("kind", kind.into()).number("period", period.0)
     }
 
     fn debt(&mut self, rate: Rate) -> &mut Self {
-        self.kind(DEBT, rate.period()).number("rate", rate.tokens())
+        self.shape("debt", DEBT, rate.period()).number("rate", rate.tokens())
     }
 
-    fn shape(&mut self, charge: &Charge, now: Timestamp) -> &mut Self {
-        match charge.quota {
-            Quota::TokenBucket(q) => self.debt(q.rate).flag("lends", true),
-            Quota::Throttle(q) => self.debt(q.rate),
-            Quota::LeakyBucket(q) => self.debt(q.rate).flag("queues", true),
-            Quota::FixedWindow(q) => {
-                self.kind(COUNT, q.span.length()).number("slack", q.slack().0);
-                if matches!(q.span, Span::Every(_)) {
-                    return self;
-                }
-                let window = q.span.window_at(now);
-                self.number("start", window.start.0).number("ends", window.end.0)
-            }
-            Quota::SlidingWindow(q) => {
-                self.kind(LOG, q.period).number("size", q.limit).number("width", q.width().0);
-                self.number("sub_windows", q.sub_windows.into())
-            }
-            Quota::Concurrency(q) => self.kind(HOLDS, q.hold),
-            Quota::WarmUp(q) => {
-                self.kind(WARMTH, q.period).number("saves", q.saves.0);
-                self.double("token_time", q.warm_token_time()).double("cold", q.cold_pace())
-            }
-            Quota::Record(_) if matches!(charge.op, Op::Record(RecordOp::Reserve(_))) => {
-                self.kind(RECORD, PENDING_LIFE).flag("is_pending", true)
-            }
-            Quota::Record(life) => self.kind(RECORD, life),
-            Quota::Tally(q) => {
-                self.number("kind", TOTALS.into()).number("expires", q.until.0);
-                q.limit.into_iter().fold(self, |fields, limit| fields.number("limit", limit))
-            }
-            Quota::Unlimited | Quota::Blocked => unreachable!("a backend gets quotas that count"),
+    fn count(&mut self, length: Micros, slack: Micros, window: Option<Window>) -> &mut Self {
+        if let Some(window) = window {
+            self.number("start", window.start.0).number("ends", window.end.0);
         }
+        self.shape("log", COUNT, length).number("slack", slack.0);
+        self.number("exact_size", 0).number("width", 1)
     }
 
     fn test(&mut self, charge: &Charge) {
@@ -162,7 +127,6 @@ impl Fields {
                 self.number("patience", 0);
                 return;
             }
-            (Quota::Record(_), _) => (Some(0), Micros::ZERO),
             _ if tokens > TOKENS_MAX => (None, Micros::ZERO),
             (Quota::LeakyBucket(q), _) => (Some(0), q.max_wait),
             (Quota::WarmUp(q), _) => (Some(0), q.max_wait),
@@ -182,12 +146,7 @@ impl Fields {
         let Charge { quota, tokens, op, .. } = *charge;
         let is_window = matches!(quota, Quota::FixedWindow(_) | Quota::SlidingWindow(_));
         let name: &[u8] = match (quota, op) {
-            (Quota::Record(_), Op::Record(op)) => return self.record_op(op, tokens),
-            (Quota::Record(_), Op::Undo { at }) => {
-                self.number("date", at.0);
-                b"subtract"
-            }
-            (Quota::Record(_), _) | (_, Op::Record(_) | Op::List) => return,
+            (_, Op::Record(_) | Op::List) => return,
             (
                 Quota::Tally(_),
                 Op::Reset
@@ -214,7 +173,7 @@ impl Fields {
                 self.number("age", if is_window { age.0.min(now.0) } else { 0 });
                 b"add"
             }
-            (_, Op::Refund) => b"subtract",
+            (_, Op::Refund) | (Quota::Tally(_), Op::Undo { .. } | Op::Return { .. }) => b"subtract",
             (_, Op::Undo { at } | Op::Return { at }) => {
                 self.number("date", at.0);
                 b"subtract"
@@ -230,7 +189,7 @@ impl Fields {
                 self.number("date", renewal.date.0).number("ttl", renewal.ttl().0);
                 self.number("lent", renewal.lent()).number("kept", renewal.kept.into());
                 self.number("returned", renewal.returned.into()).number("grid", LOAN_GRID.0);
-                if !matches!(quota, Quota::SlidingWindow(_)) {
+                if !is_window {
                     self.number("size", quota.limit().unwrap_or_default());
                 }
                 b"lease"
@@ -241,22 +200,5 @@ impl Fields {
         if op.follows_admission() {
             self.number("patience", 0);
         }
-    }
-
-    fn record_op(&mut self, op: RecordOp, tokens: u64) {
-        let of_batch = |nonce| Claimant { nonce, ..Claimant::default() };
-        let (name, Claimant { fingerprint, nonce }) = match op {
-            RecordOp::Claim(it) | RecordOp::Reserve(it) => ("claim", it),
-            RecordOp::Recall(it) => ("recall", it),
-            RecordOp::Write(it) => ("write", it),
-            RecordOp::Withdraw(it) => ("withdraw", it),
-            RecordOp::Settle => ("settle", Claimant::default()),
-            RecordOp::Stamp(batch) => ("stamp", of_batch(batch)),
-            RecordOp::Unstamp(batch) => ("unstamp", of_batch(batch)),
-        };
-        self.text("op", name.as_bytes())
-            .text("fingerprint", &fingerprint)
-            .number("nonce", nonce.into());
-        self.number("tokens", tokens.min(TOKENS_MAX));
     }
 }

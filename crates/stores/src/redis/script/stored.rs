@@ -3,10 +3,10 @@
 //! | Kind | Fields |
 //! |---|---|
 //! | 2, a debt | rate's tokens, its period, date, whole tokens, part, unused; with loans, their total and entries |
-//! | 3, a count | the window's start and length, tokens; optionally, whether it follows a used window |
+//! | 3, a count | the window's start and length, tokens; optionally, whether it follows a used window, and a total's limit and label |
 //! | 4, a log | date, total, entries |
 //! | 5, warmth | date, time booked, warmth |
-//! | 6, a record | date, expiry, fingerprint, nonce, whether it is pending, replays, final cost or false, payload |
+//! | 6, a record | not in MessagePack: see [`records`] |
 //!
 //! An entry is two little-endian doubles: when its tokens leave, and how many they are. Kind 1 is only
 //! read: a debt as seven bytes of when it is paid off and four of one token's time. A changed layout
@@ -14,8 +14,10 @@
 
 use rmpv::ValueRef;
 use sluicegate_core::algorithm::{CLOCK_STEP_MIN, Usage};
-use sluicegate_core::record::{Claimant, Record};
+use sluicegate_core::record::{Total, from_payload};
 use sluicegate_core::{Micros, Rate, Timestamp, Window};
+
+use super::records;
 
 pub(super) const HOLDS: u8 = 0;
 const SHORT_DEBT: u8 = 1;
@@ -24,7 +26,6 @@ pub(super) const COUNT: u8 = 3;
 pub(super) const LOG: u8 = 4;
 pub(super) const WARMTH: u8 = 5;
 pub(super) const RECORD: u8 = 6;
-pub(super) const TOTALS: u8 = 7;
 
 /// The usage in a value. If that was written after `now`, the clock has been set back, and no time has
 /// passed for the bucket.
@@ -51,7 +52,12 @@ pub fn read(value: &[u8], now: Timestamp) -> Option<Usage> {
             // A longer window is moved by its algorithm, which waits out a small step.
             let start = if length <= CLOCK_STEP_MIN { start.min(now) } else { start };
             let (window, tokens) = (Window { start, end: start + length }, fields.number()?);
-            return Usage::counted(window, tokens, fields.flag());
+            let follows_use = fields.flag();
+            let Some(label) = fields.bytes() else {
+                return Usage::counted(window, tokens, follows_use);
+            };
+            let (limit, label) = from_payload(&label)?;
+            return Usage::totalled(window.end, Total { used: tokens, limit, label });
         }
         LOG => {
             let (date, _total) = (fields.date()?, fields.next());
@@ -61,20 +67,7 @@ pub fn read(value: &[u8], now: Timestamp) -> Option<Usage> {
             let date = fields.date()?;
             (date, Usage::warmed(date, fields.double()?, fields.double()?))
         }
-        RECORD => {
-            return Some(Usage::recorded(Record {
-                date: fields.date()?,
-                expires: fields.date()?,
-                claimant: Claimant {
-                    fingerprint: fields.bytes()?.try_into().ok()?,
-                    nonce: fields.number()? as u32,
-                },
-                is_pending: fields.flag(),
-                replays: fields.number()? as u8,
-                settled: fields.number(),
-                payload: fields.bytes()?,
-            }));
-        }
+        RECORD => return records::read(rest).map(Usage::recorded),
         _ => return None,
     };
     if date > now {

@@ -269,6 +269,7 @@ impl Timeline<'_> {
     /// Compares one call of a few requests, and gives its verdicts; nothing once out of range.
     fn compare_call(&mut self, seed: u64) -> Option<Vec<Verdict>> {
         let now = self.rig.now;
+        let count = self.dice.rng.usize(1..4);
         let known: Vec<_> = self.usage.keys().copied().collect();
         for &bucket in &known {
             if self.steps_back && self.is_string(bucket) {
@@ -276,25 +277,29 @@ impl Timeline<'_> {
                 self.usage.insert(bucket, stored);
             }
         }
-        let (mut requests, mut expected) = (Vec::new(), Vec::new());
-        for _ in 0..self.dice.rng.usize(1..4) {
+        let request = |_| {
             self.edit_rules();
-            let request = self.request();
-            expected.extend(self.in_rust(&request));
-            requests.push(request);
-        }
+            self.request()
+        };
+        let requests: Vec<_> = (0..count).map(request).collect();
+        // The script is not asked what is out of its range.
+        let before = (self.usage.clone(), self.past.clone());
+        requests.iter().for_each(|request| _ = self.in_rust(request));
+        (self.usage, self.past) = before;
         self.is_in_range.then_some(())?;
-        let lines = requests.concat();
-        let verdicts = self.rig.call(&requests).into_iter().flat_map(|it| it.unwrap().to_vec());
-        for ((verdict, expected), line) in verdicts.zip(&expected).zip(&lines) {
-            assert_eq!(verdict, *expected, "seed {seed}, {now:?}, {line:?} among {lines:?}");
+        let mut all = Vec::new();
+        for (at, answer) in self.rig.apply(&requests) {
+            let expected = self.in_rust(&requests[at]);
+            self.is_in_range.then_some(())?;
+            assert_eq!(answer.unwrap()[..], expected, "seed {seed}, {now:?}, {at} of {requests:?}");
+            all.extend(expected);
         }
         // No store adds a bucket that has fully refilled, and none may forget one before it has.
         self.usage.retain(|bucket, usage| known.contains(bucket) || !usage.is_recovered_by(now));
-        for line in &lines {
+        for line in &requests.concat() {
             self.compare_stored(line, seed);
         }
-        Some(expected)
+        Some(all)
     }
 
     fn compare_stored(&mut self, line: &Line, seed: u64) {

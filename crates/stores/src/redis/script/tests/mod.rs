@@ -3,13 +3,15 @@
 mod differential;
 mod timelines;
 
+use std::collections::VecDeque;
+
 use redis::{Connection, FromRedisValue, cmd};
-use sluicegate_core::store::BucketCharge;
+use sluicegate_core::store::{BucketCharge, Failure, Verdicts};
 use sluicegate_core::{Charge, FleetSecret, Key, Quota, RuleName, Timestamp};
 use sluicegate_testkit::redis::{Form, Redis};
 
 use super::super::keys::{Bucket, Keys};
-use super::{APPLY, Answers, Arguments, Circumstances, Line};
+use super::{APPLY, Answers, Arguments, Circumstances, Line, Request, Seen};
 
 /// Goes before the script. It takes the time from the last argument, and notes when each key would
 /// expire by that clock in place of letting it.
@@ -30,6 +32,7 @@ struct Rig {
     keys: Keys,
     now: Timestamp,
     is_full: bool,
+    calls: usize,
 }
 
 impl Rig {
@@ -40,18 +43,50 @@ impl Rig {
         let script = cmd("SCRIPT").arg("LOAD").arg(text).query(&mut connection).unwrap();
         let keys = Keys::new("sg", FleetSecret::default()).unwrap();
         let now = Timestamp(1_800_000_000_000_000);
-        Self { redis, connection, script, keys, now, is_full: false }
+        Self { redis, connection, script, keys, now, is_full: false, calls: 0 }
     }
 
-    fn call(&mut self, requests: &[Vec<Line>]) -> Answers {
-        let mut arguments = Arguments::default();
-        requests.iter().for_each(|request| arguments.push(request.iter().cloned()));
+    /// Sends requests as a batch does, and gives their positions and answers in the order that they were applied.
+    fn apply(&mut self, requests: &[Vec<Line>]) -> Vec<(usize, Result<Verdicts, Failure>)> {
+        let (mut due, mut seen) = (VecDeque::from_iter(0..requests.len()), Seen::default());
+        let mut answered = Vec::new();
+        while !due.is_empty() {
+            let (mut arguments, mut sent) = (Arguments::default(), Vec::new());
+            while let Some(&at) = due.front() {
+                let request = Request::new(requests[at].iter().cloned(), &mut seen);
+                if !arguments.has_room_for(&request) {
+                    break;
+                }
+                arguments.push(request);
+                sent.extend(due.pop_front());
+            }
+            let answers =
+                self.run(&arguments).unwrap_or_else(|| panic!("not understood: {requests:?}"));
+            seen.extend(answers.seen);
+            for (at, answer) in sent.into_iter().zip(answers.requests) {
+                match answer {
+                    Some(answer) => answered.push((at, answer)),
+                    None => due.push_back(at),
+                }
+            }
+        }
+        answered
+    }
+
+    fn run(&mut self, arguments: &Arguments) -> Option<Answers> {
         let circumstances = Circumstances { timeout: Default::default(), is_full: self.is_full };
         let mut command = cmd("EVALSHA");
         arguments.write(command.arg(&self.script), &self.keys, self.now, circumstances);
         let reply = command.arg(self.now.0).query(&mut self.connection).unwrap();
-        let read = arguments.read(&reply, circumstances);
-        read.unwrap_or_else(|| panic!("{reply:?} for {requests:?}")).1.unwrap()
+        self.calls += 1;
+        arguments.read(&reply, circumstances)?.1
+    }
+
+    /// The answers in the requests' order.
+    fn call(&mut self, requests: &[Vec<Line>]) -> Vec<Result<Verdicts, Failure>> {
+        let mut answers = self.apply(requests);
+        answers.sort_by_key(|&(at, _)| at);
+        answers.into_iter().map(|(_, answer)| answer).collect()
     }
 
     fn name(&self, bucket: Bucket) -> String {
@@ -70,6 +105,6 @@ fn line(name: &str, charge: Charge) -> Line {
     let named = BucketCharge::new(RuleName::new(name), Key::of(b"a"), charge);
     let secret = FleetSecret::default();
     let (bucket, parent) = (Bucket::of(&named, &secret), Bucket::parent_of(&named, &secret));
-    let field = matches!(charge.quota, Quota::Tally(_)).then_some(bucket);
-    Line { bucket, parent, charge, payload: None, field, is_unbounded: true }
+    let hash = matches!(charge.quota, Quota::Tally(_)).then_some(bucket);
+    Line { bucket, parent, charge, payload: None, hash, is_unbounded: true }
 }
