@@ -52,6 +52,7 @@ pub enum RecordOp {
     /// try's counts as replayed. It may be sent twice.
     Write(Claimant),
     /// Fits if the record has no final cost, which the charge's tokens become if the request is admitted.
+    /// Its payload may be the record as it was read, which spares a store that swaps records a round trip.
     Settle,
     /// For a claimant that was denied without the store. Fits unless the record is its own and somebody
     /// has been told of it, and forgets its own if the request is admitted. It may be sent twice.

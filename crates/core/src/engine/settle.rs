@@ -9,7 +9,7 @@ use super::ids::{Admission, Charged};
 use super::{Begun, Decided, Engine};
 use crate::op::{BucketOp, BucketOps, hand_back};
 use crate::policy::Policy;
-use crate::record::{Record, RecordOp, from_payload};
+use crate::record::{PAYLOAD_BYTES_MAX, Record, RecordOp, from_payload, to_payload};
 use crate::rules::{OnFailure, Scope};
 use crate::store::{BucketCharge, marker};
 use crate::{Charge, Key, Micros, Now, Op, Operation, RuleName, TOKENS_MAX, Timestamp};
@@ -91,8 +91,10 @@ impl Engine {
         let mut ops = BucketOps::new();
         match step {
             Step::Read => ops.push(self.sequel.on_record(id, Op::Peek, 0)),
-            Step::Mark(..) => {
-                ops.push(self.sequel.on_record(id, Op::Record(RecordOp::Settle), *cost))
+            Step::Mark(record, _) => {
+                let mark = self.sequel.on_record(id, Op::Record(RecordOp::Settle), *cost);
+                let payload = Some(to_payload(record)).filter(|it| it.len() <= PAYLOAD_BYTES_MAX);
+                ops.push(BucketOp { payload, ..mark });
             }
             Step::CorrectNode(..) => {}
         }

@@ -189,10 +189,11 @@ impl<'a> Settlement<'a> {
         }
     }
 
-    /// Notes that a part has no answer. Failing to hand back leaves the bucket stricter, and no more.
+    /// Notes that a part has no answer. A denied request that may still be charged is then in doubt, and
+    /// its node hands back what its stamps show.
     pub(super) fn fail(&mut self, failure: &Failure) {
         self.awaited -= 1;
-        if !self.is_undoing {
+        if !self.is_undoing || self.is_denied {
             self.has_changed |= failure.kind == FailureKind::Unknown;
             self.failure = Some(failure.clone());
         }
@@ -261,6 +262,23 @@ mod tests {
 
     use super::*;
     use crate::testing::{Node, charge, request};
+
+    #[test]
+    fn a_denial_whose_hand_back_fails_is_in_doubt() {
+        let keys = Keys::new("sg", Default::default()).unwrap();
+        let (lines, mut due) = ([charge("total", "all", 10), charge("user", "a", 2)], Vec::new());
+        let mut settlement = Settlement::start(0, &lines, &keys, true, &mut due);
+        // The user's take and the total's peek fit, and the total's take then does not.
+        for fit in [Fit::NOW, Fit::RetryIn(Micros::SECOND)] {
+            for part in std::mem::take(&mut due) {
+                settlement.record(&part, &[Verdict::of(fit)].into_iter().collect());
+            }
+            assert_eq!(settlement.advance(&mut due), None);
+        }
+        assert!(matches!(due.pop().unwrap().steps[..], [(1, Op::Return { .. })]));
+        settlement.fail(&Failure::uncharged("the connection is closed"));
+        assert_eq!(settlement.advance(&mut due).unwrap().unwrap_err().kind, FailureKind::Unknown);
+    }
 
     #[test]
     #[ignore = "needs redis-server"]

@@ -9,7 +9,7 @@
 use foldhash::HashMap;
 use rmp::encode::{self, ByteBuf};
 use sluicegate_core::algorithm::{Judgement, Usage};
-use sluicegate_core::record::{Claimant, Record, RecordOp};
+use sluicegate_core::record::{Claimant, Record, RecordOp, from_payload};
 use sluicegate_core::{Charge, Micros, Mode, Op, Quota, Timestamp};
 use smallvec::SmallVec;
 
@@ -192,6 +192,9 @@ impl Swap {
             // An answer is written soon after its claim.
             (None, [_], Op::Record(RecordOp::Write(claimant))) => {
                 Expected::Head(Record::new(claimant, NOW + Micros(1), Micros::MAX))
+            }
+            (None, [line], Op::Record(RecordOp::Settle)) => {
+                Expected::Whole(line.payload.as_deref().and_then(from_payload))
             }
             _ => Expected::Whole(None),
         };

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use sluicegate_core::record::{Claimant, RecordOp};
 use sluicegate_core::store::FailureKind::{Uncharged, Unknown};
+use sluicegate_core::{Charge, Micros, Op, Quota};
 use sluicegate_testkit::proxy::Proxy;
 use sluicegate_testkit::redis::{Form, Redis, Security};
 use sluicegate_testkit::wait_until;
@@ -152,4 +154,26 @@ fn secured_sentinels_need_the_password_and_the_authority() {
 #[ignore = "needs redis-server and openssl"]
 fn a_secured_cluster_needs_the_password_and_the_authority() {
     needs_the_password_and_the_authority(Form::Cluster);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn nodes_that_race_for_the_same_ids_charge_each_once_and_all_get_an_answer() {
+    let redis = Redis::start(Form::Standalone);
+    let bucket = charge("r", "k", 1000);
+    let race = |nonce| {
+        let node = Node::open(&*redis.url());
+        let claim = Op::Record(RecordOp::Claim(Claimant { fingerprint: [1; 16], nonce }));
+        let check = |id: u32| {
+            let mut record = charge("id", &(id / 4).to_string(), 1);
+            record.charge = Charge::new(Quota::Record(Micros::from_secs(600)), 0, claim);
+            node.admitted(&[[bucket.clone(), record].into_iter().collect()])
+        };
+        (0..200).map(check).sum::<usize>()
+    };
+    let admitted = std::thread::scope(|scope| {
+        let nodes: Vec<_> = (0..8).map(|nonce| scope.spawn(move || race(nonce))).collect();
+        nodes.into_iter().map(|node| node.join().unwrap()).sum::<usize>()
+    });
+    assert_eq!((admitted, Node::open(&*redis.url()).left(&bucket)), (50, 950));
 }

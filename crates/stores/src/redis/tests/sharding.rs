@@ -85,6 +85,11 @@ fn a_take_that_a_write_back_has_relied_on_is_not_undone() {
         vec![request([&users[0], &stamp(0), &total]), request([&users[1], &stamp(1), &total])];
     batch.push(request([&usage, &stamp(1)]));
     batch.extend(vec![request([&total]); 3]);
+    // The write-back takes two calls, and both come before the total's answer.
+    let (paused, _) = owner(&redis, &total);
+    assert_ne!(paused.port(), owner(&redis, &users[1]).0.port());
+    assert_eq!([&total, &users[0], &users[1]].map(|it| node.left(it)), [3, 2, 2]);
+    paused.order(&["CLIENT", "PAUSE", "400"]);
     assert_eq!(node.admitted(&batch), 3);
     assert_eq!(users.each_ref().map(|user| node.left(user)), [2, 1]);
 }

@@ -1,6 +1,7 @@
 //! The script on a real Redis, under a clock that the test sets.
 
 mod differential;
+mod records;
 mod timelines;
 
 use std::collections::VecDeque;
