@@ -32,8 +32,9 @@ pub(super) static APPLY: Script = Script::new(concat!(
     include_str!("lua/2-debt.lua"),
     include_str!("lua/3-holds.lua"),
     include_str!("lua/4-stored.lua"),
-    include_str!("lua/5-records.lua"),
-    include_str!("lua/6-batch.lua"),
+    include_str!("lua/5-buckets.lua"),
+    include_str!("lua/6-records.lua"),
+    include_str!("lua/7-batch.lua"),
 ));
 
 /// A charge, and where Redis keeps its bucket.

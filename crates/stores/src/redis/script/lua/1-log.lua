@@ -1,46 +1,44 @@
--- A dated log: `total` tokens in `entries` of two doubles, when they leave and how many.
-
--- Entries count from 0. Outside the log this gives nothing.
-local function entry(log, index)
-  if index >= 0 and index * 16 < #log.entries then return struct.unpack('<dd', log.entries, index * 16 + 1) end
-end
-
--- The index of the first entry that leaves at or after `leaves`.
-local function position(log, leaves)
-  local index = #log.entries / 16
-  while index > 0 and entry(log, index - 1) >= leaves do index = index - 1 end
-  return index
-end
-
--- Puts an entry, unless it has no tokens, in place of `count` entries, and gives their tokens.
-local function splice(log, index, count, leaves, tokens)
-  local gone, new = 0, tokens > 0 and struct.pack('<dd', leaves, tokens) or ''
-  for at = index, index + count - 1 do gone = gone + select(2, entry(log, at)) end
-  log.entries = log.entries:sub(1, index * 16) .. new .. log.entries:sub((index + count) * 16 + 1)
-  log.total = log.total - gone + tokens
-  return gone
-end
-
--- Logs tokens, in the entry of the same `width` of time if there is one.
-local function insert(log, leaves, tokens, width)
-  if tokens == 0 or leaves <= now then return end
-  local from, index = leaves - leaves % width, position(log, leaves)
-  for at = index, index - 1, -1 do
-    local other, held = entry(log, at)
-    if other and from <= other and other < from + width then
-      return splice(log, at, 1, max(leaves, other), held + tokens)
-    end
+-- A dated log: `total` tokens in `entries` of two doubles, when they leave and how many. Tokens leave a `period`
+-- after their use, unless the step has a window from `start` until `ends`. Then they all leave together, and the
+-- log's own window is from `at` until `ends`.
+--
+-- In each shape, `follow` moves a state to a step's quota and says whether that changed it. `wait` is the time
+-- until the state is down to the step's `room`, and `apply` carries out an op.
+local function build_log()
+  -- Entries count from 0. Outside the log this gives nothing.
+  local function entry(log, index)
+    if index >= 0 and index * 16 < #log.entries then return struct.unpack('<dd', log.entries, index * 16 + 1) end
   end
-  splice(log, index, 0, leaves, tokens)
-end
 
--- Each shape is built only if the batch uses it. `follow` moves a state to a step's quota and says whether that
--- changed it. `wait` is the time until the state is down to the step's `room`. `apply` carries out an op.
-local SHAPES = {}
+  -- The index of the first entry that leaves at or after `leaves`.
+  local function position(log, leaves)
+    local index = #log.entries / 16
+    while index > 0 and entry(log, index - 1) >= leaves do index = index - 1 end
+    return index
+  end
 
--- Tokens leave a `period` after their use, unless the step has a window from `start` until `ends`. Then they
--- all leave together, and the log's own window is from `at` until `ends`.
-function SHAPES.log()
+  -- Puts an entry, unless it has no tokens, in place of `count` entries, and gives their tokens.
+  local function splice(log, index, count, leaves, tokens)
+    local gone, new = 0, tokens > 0 and struct.pack('<dd', leaves, tokens) or ''
+    for at = index, index + count - 1 do gone = gone + select(2, entry(log, at)) end
+    log.entries = log.entries:sub(1, index * 16) .. new .. log.entries:sub((index + count) * 16 + 1)
+    log.total = log.total - gone + tokens
+    return gone
+  end
+
+  -- Logs tokens, in the entry of the same `width` of time if there is one.
+  local function insert(log, leaves, tokens, width)
+    if tokens == 0 or leaves <= now then return end
+    local from, index = leaves - leaves % width, position(log, leaves)
+    for at = index, index - 1, -1 do
+      local other, held = entry(log, at)
+      if other and from <= other and other < from + width then
+        return splice(log, at, 1, max(leaves, other), held + tokens)
+      end
+    end
+    splice(log, index, 0, leaves, tokens)
+  end
+
   local function follow(log, step)
     local leaves, index = now + step.period, 0
     if step.ends then
@@ -101,5 +99,5 @@ function SHAPES.log()
     end
   end
 
-  return { follow = follow, wait = wait, apply = apply }
+  return { follow = follow, wait = wait, apply = apply }, entry, position, splice, insert
 end

@@ -1,50 +1,49 @@
 -- A debt: `whole + part / period` tokens as of `at`, draining at `rate` tokens a `period`.
 -- It is also a log of the tokens on loan, and does not drain below their total.
-
--- (a * b + c) / unit as a whole and a remainder, by halving where the product is too large.
-local function muldiv(a, b, c, unit)
-  local product = a * b + c
-  if product < TOKENS_MAX then
-    local part = product % unit
-    return (product - part) / unit, part
-  end
-  local whole, part = muldiv(floor(a / 2), b, 0, unit)
-  whole = 2 * whole
-  for _, term in ipairs({ part, a % 2 * b, c }) do
-    local rest = term % unit
-    whole, part = whole + (term - rest) / unit, part - (unit - rest)
-    if part < 0 then part = part + unit else whole = whole + 1 end
-  end
-  return whole, part
-end
-
-local function owe(debt, whole, part, least)
-  whole, part = debt.whole + whole, debt.part + part
-  if part < 0 then whole, part = whole - 1, part + debt.period end
-  if part >= debt.period then whole, part = whole + 1, part - debt.period end
-  if whole < least then whole, part = least, 0 elseif whole >= TOKENS_MAX then whole, part = TOKENS_MAX, 0 end
-  debt.whole, debt.part = whole, part
-end
-
-local function drain(debt, time)
-  local on_loan, index = debt.total, 0
-  repeat
-    local ends, tokens = time, 0
-    if on_loan > 0 then ends, tokens = entry(debt, index) end
-    if ends > time then ends = time end
-    local whole, part = muldiv(ends - debt.at, debt.rate, 0, debt.period)
-    owe(debt, -whole, -part, on_loan)
-    debt.at, on_loan, index = ends, on_loan - tokens, index + 1
-  until ends == time
-end
-
-local function time_for(debt, whole, part)
-  local micros, rest = muldiv(whole, debt.period, part, debt.rate)
-  return min(rest > 0 and micros + 1 or micros, MICROS_MAX)
-end
-
 -- Where a step has `prices`, one for each degree of `warmth`, the debt is of microseconds and may be below zero.
-function SHAPES.debt()
+local function build_debt(entry, position, splice, insert)
+  -- (a * b + c) / unit as a whole and a remainder, by halving where the product is too large.
+  local function muldiv(a, b, c, unit)
+    local product = a * b + c
+    if product < TOKENS_MAX then
+      local part = product % unit
+      return (product - part) / unit, part
+    end
+    local whole, part = muldiv(floor(a / 2), b, 0, unit)
+    whole = 2 * whole
+    for _, term in ipairs({ part, a % 2 * b, c }) do
+      local rest = term % unit
+      whole, part = whole + (term - rest) / unit, part - (unit - rest)
+      if part < 0 then part = part + unit else whole = whole + 1 end
+    end
+    return whole, part
+  end
+
+  local function owe(debt, whole, part, least)
+    whole, part = debt.whole + whole, debt.part + part
+    if part < 0 then whole, part = whole - 1, part + debt.period end
+    if part >= debt.period then whole, part = whole + 1, part - debt.period end
+    if whole < least then whole, part = least, 0 elseif whole >= TOKENS_MAX then whole, part = TOKENS_MAX, 0 end
+    debt.whole, debt.part = whole, part
+  end
+
+  local function drain(debt, time)
+    local on_loan, index = debt.total, 0
+    repeat
+      local ends, tokens = time, 0
+      if on_loan > 0 then ends, tokens = entry(debt, index) end
+      if ends > time then ends = time end
+      local whole, part = muldiv(ends - debt.at, debt.rate, 0, debt.period)
+      owe(debt, -whole, -part, on_loan)
+      debt.at, on_loan, index = ends, on_loan - tokens, index + 1
+    until ends == time
+  end
+
+  local function time_for(debt, whole, part)
+    local micros, rest = muldiv(whole, debt.period, part, debt.rate)
+    return min(rest > 0 and micros + 1 or micros, MICROS_MAX)
+  end
+
   local function price(debt, step)
     return step.prices[min(floor(debt.warmth * (#step.prices - 1) / step.warm_up) + 1, #step.prices)]
   end
@@ -121,5 +120,5 @@ function SHAPES.debt()
     end
   end
 
-  return { follow = follow, wait = wait, apply = apply }
+  return { follow = follow, wait = wait, apply = apply }, muldiv, drain, time_for
 end

@@ -1,7 +1,6 @@
 -- A set of holds: a sorted set of tokens, date and id, scored by when they run out.
 -- The empty member's score is minus the total. Holds are written at once, as they may be very many.
-
-function SHAPES.holds()
+local function build_holds()
   -- A wait is worked out from this many holds. Past them each is taken to hold one token.
   local SCANNED_MAX = 128
 
