@@ -19,6 +19,8 @@ struct Step<'a> {
     holder: usize,
     /// For a take that needed no unpacking: its slot, and what goes there if the request is admitted.
     packed: Option<(usize, Packed)>,
+    /// For any other operation, its slot if it has one.
+    position: Option<usize>,
 }
 
 #[inline(always)]
@@ -45,6 +47,19 @@ fn take_in_place(entry: Entry<'_>, quota: &Quota, tokens: u64, now: Timestamp) -
         Quota::FixedWindow(_) => out_of_line(move || take(entry, quota, tokens, now)),
         _ => None,
     }
+}
+
+/// Whether an operation that fits like this changes its bucket's usage.
+#[inline(always)]
+fn changes(op: Op, fit: Fit, judgement: Option<Judgement>) -> bool {
+    !op.is_admission() || (op.takes() && fit.fits() && judgement.is_none_or(|it| it.admitted))
+}
+
+/// Whether an operation hands usage back.
+#[inline(always)]
+fn lowers(op: Op) -> bool {
+    use Op::*;
+    matches!(op, Refund | Undo { .. } | Redate { .. } | Reset | Return { .. } | Clear)
 }
 
 impl Memory {
@@ -109,11 +124,11 @@ impl Memory {
         {
             op.set_verdict(verdict);
         } else if op.general().is_some() && op.quota().family() == Family::Records {
-            let fit = self.assess(shard, position, &Target::of(op), now);
+            let fit = Target::with(op, |op| self.assess(shard, position, op, now));
             let judgement = Judgement { fit, admitted: !op.is_denial(fit) };
             op.with_general(|op| self.commit_record(shard, op, judgement, now));
         } else {
-            op.set_verdict(self.commit(shard, position, &Target::of(op), None, now));
+            op.set_verdict(Target::with(op, |op| self.commit(shard, position, op, None, now)));
         }
         !op.is_denial(op.verdict().fit)
     }
@@ -151,8 +166,10 @@ impl Memory {
                 op.set_verdict(verdict);
                 steps[step].packed = Some((position, after));
             } else {
-                op.set_verdict(Verdict::of(self.assess(shard, position, &Target::of(op), now)));
-                all_packed = false;
+                op.set_verdict(Verdict::of(Target::with(op, |op| {
+                    self.assess(shard, position, op, now)
+                })));
+                (steps[step].position, all_packed) = (position, false);
             }
             admitted &= !op.is_denial(op.verdict().fit);
         }
@@ -175,17 +192,20 @@ impl Memory {
         if admitted && all_packed {
             return true;
         }
+        let may_add = steps.iter().any(|step| step.packed.is_none() && step.position.is_none());
         for (step, op) in ops.iter_mut().enumerate() {
             let judgement = Judgement { fit: op.verdict().fit, admitted };
             if steps[step].packed.is_some() && (admitted || !judgement.fit.fits()) {
                 continue;
             }
-            let shard = shard(steps, step);
+            let (position, shard) = (steps[step].position, shard(steps, step));
             if op.general().is_some() && op.quota().family() == Family::Records {
                 op.with_general(|op| self.commit_record(shard, op, judgement, now));
             } else {
-                let position = shard.table.find(op.id());
-                op.set_verdict(self.commit(shard, position, &Target::of(op), Some(judgement), now));
+                let position = position.filter(|_| !may_add).or_else(|| shard.table.find(op.id()));
+                op.set_verdict(Target::with(op, |op| {
+                    self.commit(shard, position, op, Some(judgement), now)
+                }));
             }
         }
         admitted
@@ -239,7 +259,8 @@ impl Memory {
         for (step, op) in ops.iter_mut().enumerate() {
             if op.with_general(|op| join_queue(op, wait)) == Some(true) {
                 let shard = shard(steps, step);
-                let fit = self.assess(shard, shard.table.find(op.id()), &Target::of(op), now);
+                let fit =
+                    Target::with(op, |op| self.assess(shard, shard.table.find(op.id), op, now));
                 op.set_verdict(Verdict::of(fit));
                 admitted &= !op.is_denial(fit);
             }
@@ -256,7 +277,7 @@ impl Memory {
         now: Timestamp,
     ) -> Fit {
         match position.filter(|_| op.charge.quota.counts()) {
-            Some(position) => shard.update(position, |usage| usage.assess(&op.charge, now)),
+            Some(position) => shard.update(position, |usage| usage.assess(op.charge, now)),
             // An id that could not be kept would be charged at each retry.
             None if matches!(op.charge.op, Op::Record(RecordOp::Claim(_)))
                 && self.keys() >= self.slots_for(op) =>
@@ -264,7 +285,7 @@ impl Memory {
                 self.note_overflow(now);
                 Fit::TooLarge
             }
-            None => self.first_usage(shard, op).assess(&op.charge, now.max(shard.floor)),
+            None => self.first_usage(shard, op).assess(op.charge, now.max(shard.floor)),
         }
     }
 
@@ -279,46 +300,44 @@ impl Memory {
         judgement: Option<Judgement>,
         now: Timestamp,
     ) -> Verdict {
-        let charge = &op.charge;
-        let apply = |usage: &mut Usage, now| usage.settle(charge, judgement, now);
-        if !charge.quota.counts() {
-            return apply(&mut Usage::default(), now);
-        }
-        let lowers = matches!(
-            charge.op,
-            Op::Refund
-                | Op::Undo { .. }
-                | Op::Redate { .. }
-                | Op::Reset
-                | Op::Return { .. }
-                | Op::Clear
-        );
-        let changes = |verdict: &Verdict| {
-            let is_admitted = verdict.fit.fits() && judgement.is_none_or(|it| it.admitted);
-            !charge.op.is_admission() || (charge.op.takes() && is_admitted)
+        let shared = if shard.has_overflow && op.charge.quota.counts() {
+            self.correct_overflow(shard, op, now)
+        } else {
+            None
         };
-        let shared = if shard.has_overflow { self.correct_overflow(shard, op, now) } else { None };
-        if let Some(position) = position {
-            let verdict = shard.update(position, |usage| apply(usage, now));
-            if changes(&verdict) {
-                shard.table.mark_changed(position);
-            }
-            if lowers {
-                shard.note_lowered(op.id);
-            }
-            return verdict;
+        let Some(position) = position.filter(|_| op.charge.quota.counts()) else {
+            return shared.unwrap_or_else(|| self.commit_first(shard, op, judgement, now));
+        };
+        let verdict = shard.update(position, |usage| usage.settle(op.charge, judgement, now));
+        if changes(op.charge.op, verdict.fit, judgement) {
+            shard.table.mark_changed(position);
         }
-        if let Some(verdict) = shared {
-            return verdict;
+        if lowers(op.charge.op) {
+            shard.note_lowered(op.id);
+        }
+        verdict
+    }
+
+    /// The same for a bucket without a slot, which gets one if it has anything to remember.
+    #[inline(never)]
+    fn commit_first(
+        &self,
+        shard: &mut Shard,
+        op: &Target,
+        judgement: Option<Judgement>,
+        now: Timestamp,
+    ) -> Verdict {
+        if !op.charge.quota.counts() {
+            return Usage::default().settle(op.charge, judgement, now);
         }
         let (mut usage, now) = (self.first_usage(shard, op), now.max(shard.floor));
-        let verdict = apply(&mut usage, now);
-        if !changes(&verdict) || usage.is_recovered_by(now) {
+        let verdict = usage.settle(op.charge, judgement, now);
+        if !changes(op.charge.op, verdict.fit, judgement) || usage.is_recovered_by(now) {
             return verdict;
         }
         if self.claim_slot(shard, op, now) {
             self.release_slots(shard.insert(op.id, usage, now - GRACE));
-        } else if !lowers {
+        } else if !lowers(op.charge.op) {
             // Tokens are never handed back to a shared bucket, where they could be another key's.
             let judgement = judgement.unwrap_or(Judgement { fit: verdict.fit, admitted: true });
             self.overflow(shard, op, usage, judgement, now);

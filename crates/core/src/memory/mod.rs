@@ -74,20 +74,21 @@ pub struct Memory {
     stats: Padded<Stats>,
 }
 
-/// What the less usual steps read of an operation. They are given this copy, so that a [take] can stay
-/// in the registers.
+/// What the less usual steps read of an operation. They are given this, so that a [take] can stay in the
+/// registers.
 ///
 /// [take]: crate::op::Take
-struct Target {
+struct Target<'c> {
     bucket: RuleName,
     id: BucketId,
-    charge: Charge,
+    charge: &'c Charge,
 }
 
-impl Target {
+impl Target<'_> {
     #[inline(always)]
-    fn of(op: &impl Operation) -> Self {
-        Self { bucket: op.bucket(), id: op.id(), charge: op.charge() }
+    fn with<R>(op: &impl Operation, step: impl FnOnce(&Target<'_>) -> R) -> R {
+        let charge = if let Some(op) = op.general() { &op.charge } else { &op.charge() };
+        step(&Target { bucket: op.bucket(), id: op.id(), charge })
     }
 }
 

@@ -72,7 +72,7 @@ impl Memory {
             // A hold has a name, so unlike tokens it can be taken out of a shared bucket.
             Op::Release { .. } => {
                 let position = find_overflow(shard, op)?;
-                Some(shard.update(position, |usage| usage.apply_alone(&op.charge, now)))
+                Some(shard.update(position, |usage| usage.apply_alone(op.charge, now)))
             }
             Op::Reset if find_overflow(shard, op).is_some() && !shard.exempt.contains(&op.id) => {
                 shard.exempt.truncate(EXEMPT_MAX - 1);
@@ -98,7 +98,7 @@ impl Memory {
         if let Some(position) = shard.table.find(id) {
             let had_recovered = shard.update(position, |shared| {
                 let earlier = shared.clone();
-                shared.apply(&op.charge, judgement, now);
+                shared.apply(op.charge, judgement, now);
                 if matches!(op.charge.quota, Quota::TokenBucket(_)) {
                     shared.drain_no_faster_than(&earlier, now);
                 }

@@ -35,7 +35,7 @@ impl Memory {
             let mut usage = Usage::default();
             let answer = apply(&mut usage);
             if usage.is_recovered_by(now) {
-            } else if self.claim_slot(shard, &Target::of(&*op), now) {
+            } else if Target::with(&*op, |op| self.claim_slot(shard, op, now)) {
                 self.release_slots(shard.insert(op.id, usage, now - GRACE));
             } else {
                 self.note_overflow(now);

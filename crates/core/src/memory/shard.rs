@@ -68,18 +68,12 @@ impl Shard {
     #[inline(always)]
     pub(super) fn update<R>(&mut self, position: usize, change: impl FnOnce(&mut Usage) -> R) -> R {
         let packed = self.table.usage(position);
-        let mut unpacked = Usage::default();
-        let index = packed.index();
-        let result = change(match index {
-            Some(index) => &mut self.large[index],
-            None => {
-                unpacked = packed.unpack();
-                &mut unpacked
-            }
-        });
-        if index.is_none() {
-            *packed = Packed::of(&unpacked).unwrap_or_else(|| store(&mut self.large, unpacked));
+        if let Some(index) = packed.index() {
+            return change(&mut self.large[index]);
         }
+        let mut usage = packed.unpack();
+        let result = change(&mut usage);
+        *packed = Packed::of(&usage).unwrap_or_else(|| store(&mut self.large, usage));
         result
     }
 
