@@ -34,8 +34,13 @@ impl Sample {
     /// Counts a call that has ended.
     #[inline]
     pub fn end(&mut self, latency: Micros, target: Micros, failed: bool) {
-        let doublings = (latency.0 as f64 / target.0 as f64).log2();
-        let bin = (doublings * BINS_PER_DOUBLING + TARGET_BIN).ceil() as usize;
+        // The first bin, where a healthy backend's calls are, needs no logarithm.
+        let bin = if latency.0 <= target.0 / 4 {
+            0
+        } else {
+            let doublings = (latency.0 as f64 / target.0 as f64).log2();
+            (doublings * BINS_PER_DOUBLING + TARGET_BIN).ceil() as usize
+        };
         self.latencies[bin.min(BINS - 1)] += 1;
         self.failed += u64::from(failed);
     }
@@ -86,5 +91,19 @@ impl Sample {
             (to_go, low) = (to_go - calls as f64, high);
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bin_holds_the_latencies_up_to_its_edge() {
+        for (latency, bin) in [(0, 0), (250, 0), (251, 1), (1000, 8), (1001, 9), (u64::MAX, 31)] {
+            let mut sample = Sample::default();
+            sample.end(Micros(latency), Micros(1000), false);
+            assert_eq!(sample.latencies.iter().position(|&calls| calls == 1), Some(bin));
+        }
     }
 }

@@ -126,7 +126,7 @@ impl Adapter {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn after(&self, op: &BucketOp<'_>, admitted: bool) {
         if !op.takes && op.charge.op != Op::Force {
             return;
@@ -140,7 +140,7 @@ impl Adapter {
         sample.held_back += u64::from(must_wait && op.cause == Reason::Limit);
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn ended(&self, latency: Micros, failed: bool) {
         let mut local = self.state.threads.get_or_default().lock();
         local.sample.end(latency, self.settings.target_latency, failed);
