@@ -135,8 +135,8 @@ fn candidates(nodes: &[TreeNode], request: &Request<'_>, found: &mut Ids) {
     if let Some(root) = nodes.last() {
         Descent { nodes, request, found, entered: Ids::new() }.enter(root);
     }
+    found.sort_unstable();
     if !found.is_sorted_by(|a, b| a < b) {
-        found.sort_unstable();
         found.dedup();
     }
 }

@@ -32,6 +32,12 @@ pub(super) struct Literals {
 }
 
 impl Literals {
+    /// As [`get`](Self::get), for a loop that seldom gets this far.
+    #[inline(never)]
+    pub fn get_apart(&self, text: &[u8]) -> Option<u32> {
+        self.get(text)
+    }
+
     pub fn insert(&mut self, text: &[u8], id: u32) {
         if text.len() <= Ends::WHOLE_BYTES_MAX {
             self.short.insert((text.len() as u8, Ends::of(text)), id);

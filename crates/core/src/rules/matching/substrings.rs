@@ -32,7 +32,7 @@ impl<const AT_START: bool> Affixes<AT_START> {
             let Some(rest) = value.len().checked_sub(*length) else { break };
             let text = if AT_START { &value[..*length] } else { &value[rest..] };
             if has_bit(inner_bytes, Self::inner_byte(text))
-                && let Some(id) = self.texts.get(text)
+                && let Some(id) = self.texts.get_apart(text)
             {
                 visit(id);
             }
