@@ -87,16 +87,6 @@ impl<'a> Key<'a> {
         }
     }
 
-    /// Becomes a copy of `other`. A borrowed key is copied without the room that an owned one needs, which
-    /// costs more to copy just after it was written than all the rest of an operation.
-    #[inline(always)]
-    pub(crate) fn set(&mut self, other: &Self) {
-        match &other.0 {
-            Bytes::Borrowed(bytes) => self.0 = Bytes::Borrowed(bytes),
-            Bytes::Owned(bytes) => self.0 = Bytes::Owned(Buffer::from_slice(bytes)),
-        }
-    }
-
     /// Its bytes, for as long as `room` lasts. A key that owns them moves there, if the room is free.
     #[inline(always)]
     pub(crate) fn lend<'r>(&mut self, room: &'r OnceCell<Self>) -> Option<&'r [u8]> {

@@ -31,23 +31,24 @@ pub(crate) struct CompiledRule {
     pub(crate) mode: Mode,
     pub(crate) scope: Scope,
     pub(crate) on_failure: OnFailure,
-    /// Whether it is enforced, and has no stage but a fair share.
+    /// Whether it is enforced, and any stages that it has only watch.
     pub(crate) only_takes: bool,
     pub(crate) stages: Option<Arc<Stages>>,
     pub(crate) shares: Option<Arc<Shares>>,
 }
 
 impl CompiledRule {
-    /// An operation of this rule, which is at `index`, still without its key.
+    /// An operation of this rule, which is at `index`.
     #[inline(always)]
     pub(crate) fn op<'a>(
         &self,
         index: usize,
         bucket: RuleName,
+        key: Key<'a>,
         id: BucketId,
         charge: Charge,
     ) -> BucketOp<'a> {
-        let mut op = BucketOp::new(bucket, Key::SHARED, id, Charge { mode: self.mode, ..charge });
+        let mut op = BucketOp::new(bucket, key, id, Charge { mode: self.mode, ..charge });
         (op.rule, op.scope, op.on_failure) = (Some(index as u32), self.scope, self.on_failure);
         op
     }
@@ -69,7 +70,7 @@ impl Policy {
                 scope: rule.scope,
                 on_failure: rule.on_failure,
                 only_takes: rule.mode == Mode::Enforce
-                    && Option::as_deref(&stages).is_none_or(|it: &Stages| it.only_shares),
+                    && Option::as_deref(&stages).is_none_or(|it: &Stages| it.only_watch),
                 stages,
                 shares,
             }
@@ -116,7 +117,7 @@ impl Policy {
     }
 
     /// The rule of an operation, which may have been made under other rules.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn rule_of(&self, op: &BucketOp<'_>) -> Option<&CompiledRule> {
         let unmoved = op.rule.and_then(|index| self.list.get(index as usize));
         unmoved.filter(|rule| rule.name == op.rule_name()).or_else(|| self.find(op.rule_name()))
@@ -179,9 +180,8 @@ impl Policy {
         key: &'a [u8],
     ) {
         let index = take.rule().expect("a take has a rule") as usize;
-        let op =
-            push_with(ops, || self.list[index].op(index, take.bucket(), take.id(), take.charge()));
-        op.key.set(&Key::from_bytes(key));
+        let (rule, key) = (&self.list[index], || Key::from_bytes(key));
+        let op = push_with(ops, || rule.op(index, take.bucket(), key(), take.id(), take.charge()));
         (op.verdict, op.place) = (take.verdict(), take.place());
     }
 

@@ -1,5 +1,6 @@
 //! The last step of the pipeline: from placed operations to what the caller is given.
 
+use std::slice::from_ref;
 use std::sync::Arc;
 
 use super::sequel::Sequel;
@@ -93,18 +94,18 @@ pub(super) fn conclude<C: Conclude>(
         let admitted = !ops.iter().any(BucketOp::denies);
         (own, receipt) = conclude_stages(sequel, policy, ops, &state, (admitted, false));
     }
-    done.conclude(policy, Decided::of(&ops[..own], receipt, state.began.wall))
+    // One rule gets a copy of its own, which has no loops.
+    match &ops[..own] {
+        [only] => done.conclude(policy, Decided::of(from_ref(only), receipt, state.began.wall)),
+        ops => done.conclude(policy, Decided::of(ops, receipt, state.began.wall)),
+    }
 }
 
 impl<'a, O: Operation> Decided<'a, O> {
     /// Whether a rule or stage in shadow mode would have denied it.
     #[inline(always)]
     pub fn would_deny(&self) -> bool {
-        let mut would_deny = false;
-        for op in self.ops {
-            would_deny |= op.would_deny();
-        }
-        would_deny
+        O::all_general(self.ops).is_some_and(|ops| ops.iter().any(BucketOp::would_deny))
     }
 
     #[inline(always)]
@@ -152,7 +153,8 @@ fn conclude_stages(
             sharing.hear(ops, position, (admitted, is_repeat), policy.rules(), began.wall);
         }
     }
-    let ops = ruling::fold(ops);
+    let needs_folding = ops.iter().any(|op| op.is_secondary || op.refusal > Micros::ZERO);
+    let ops = if needs_folding { ruling::fold(ops) } else { ops };
     for op in ops {
         if let Some(stages) = stages_of(op) {
             stages.after(op, admitted, began.wall);

@@ -1,5 +1,5 @@
-//! A request's list of operations. It holds [`Take`]s for as long as they can say all that is asked, and
-//! widens to the general form at the first rule or term that needs more.
+//! A request's list of operations. It is narrow for as long as [`Take`]s can say all that is asked, and
+//! widens to the general form at the first rule, key or term that needs more.
 
 use std::cell::OnceCell;
 use std::collections::hash_map::Entry;
@@ -8,17 +8,20 @@ use arrayvec::ArrayVec;
 
 use super::Engine;
 use super::sequel::Sequel;
+use crate::memory::Memory;
 use crate::op::{BucketOps, Take, push_with};
 use crate::policy::Policy;
 use crate::rules::Selected;
 use crate::stage::{Context, Terms};
-use crate::{Charge, Emergency, Family, Key, Micros, Op, Quota, Reason, RequestError, Timestamp};
+use crate::{
+    Charge, Emergency, Family, Key, Micros, Op, Quota, Reason, RequestError, RuleName, Timestamp,
+};
 
 /// What `retry_after` says under a `deny-all` that has no end.
 const DENY_ALL_RETRY: Micros = Micros::SECOND;
 
 /// A request for more rules than this has the general form.
-const TAKES_MAX: usize = 6;
+pub(super) const TAKES_MAX: usize = 6;
 
 /// A request's list of operations, being put together. Its parts lie apart, so that the compiler can
 /// keep a lone take in the registers.
@@ -26,14 +29,32 @@ pub struct List<'l, 'r, 'a> {
     pub(super) engine: &'r Engine,
     pub(super) policy: &'r Policy,
     pub(super) now: Timestamp,
-    /// Until there is a `general`, the operations are `takes` and then `last`.
-    pub(super) last: Option<Take<'r>>,
-    pub(super) takes: &'l mut ArrayVec<Take<'r>, TAKES_MAX>,
+    /// The operations until there is a `general`, and what each takes. A request of several items has none.
+    pub(super) narrow: &'l mut ArrayVec<Narrow<'r>, TAKES_MAX>,
+    pub(super) cost: u64,
     /// Room for one take's key that is not among the request's own bytes.
     pub(super) made_key: &'r OnceCell<Key<'a>>,
     /// Whether a fair share is to hear of it if a take's bucket runs low.
     pub(super) is_watched: bool,
     pub(super) general: &'l mut Option<General<'r>>,
+}
+
+/// A [`Take`] that has yet to be placed.
+#[derive(Clone, Copy)]
+pub(super) struct Narrow<'r> {
+    rule: u32,
+    bucket: RuleName,
+    pub(super) quota: &'r Quota,
+    key: &'r [u8],
+}
+
+impl<'r> Narrow<'r> {
+    #[inline(always)]
+    pub(super) fn take(self, memory: &Memory, cost: u64) -> Take<'r> {
+        // A rule whose buckets are of another family has a stage that does more than watch.
+        let id = memory.id(self.bucket, self.key, Family::Tokens);
+        Take::new((self.rule, self.bucket), (self.key, id), self.quota, cost)
+    }
 }
 
 /// The list in the general form.
@@ -57,7 +78,12 @@ impl<'r, 'a> List<'_, 'r, 'a> {
     /// Whether the emergency switch leaves the rules anything to do for the item.
     #[inline(always)]
     pub(super) fn is_ruled(&mut self, terms: Terms) -> bool {
-        self.policy.switch(self.now).0 == Emergency::Off || self.widen().obey_switch(terms)
+        self.is_switch_off() || self.widen().obey_switch(terms)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_switch_off(&self) -> bool {
+        self.policy.switch(self.now).0 == Emergency::Off
     }
 
     /// Adds the operations of one rule.
@@ -69,14 +95,17 @@ impl<'r, 'a> List<'_, 'r, 'a> {
             terms.only_take() && rule.only_takes && blocked_until.is_none() && flow.is_none();
         if only_takes
             && self.general.is_none()
-            && (self.last.is_none() || self.takes.remaining_capacity() > 1)
+            && !self.narrow.is_full()
             && let Some(key) = selected.key.lend(self.made_key)
         {
-            // A rule whose buckets are of another family has stages.
-            let id = self.engine.memory.id(bucket, key, Family::Tokens);
-            self.gather();
-            self.last = Some(Take::new((index as u32, bucket), (key, id), quota, terms.cost));
-            self.is_watched |= rule.stages.is_some();
+            self.narrow.push(Narrow { rule: index as u32, bucket, quota, key });
+            let Some(stages) = &rule.stages else { return };
+            self.is_watched |= stages.sharing.is_some();
+            if let Some(restrain) = stages.watch(key, self.now) {
+                let list = self.widen();
+                list.is_staged = true;
+                restrain(&mut list.ops);
+            }
         } else {
             // The call is given copies, so that the other branch need keep nothing in memory.
             let (selected, terms) = &(selected, terms);
@@ -84,19 +113,10 @@ impl<'r, 'a> List<'_, 'r, 'a> {
         }
     }
 
-    /// Moves the last take to the others.
-    #[inline(always)]
-    pub(super) fn gather(&mut self) {
-        if let Some(last) = self.last.take() {
-            self.takes.push(last);
-        }
-    }
-
     /// Changes to the general form, unless it has that.
     #[inline(always)]
     pub(super) fn widen(&mut self) -> &mut General<'r> {
         let Self { engine, policy, now, is_watched, .. } = *self;
-        self.gather();
         let general = self.general.get_or_insert_with(
             #[inline(always)]
             || General {
@@ -111,8 +131,8 @@ impl<'r, 'a> List<'_, 'r, 'a> {
                 error: None,
             },
         );
-        if !self.takes.is_empty() {
-            general.add_takes(self.takes);
+        if !self.narrow.is_empty() {
+            general.take_over(self.narrow, self.cost);
         }
         general
     }
@@ -120,9 +140,10 @@ impl<'r, 'a> List<'_, 'r, 'a> {
 
 impl<'r> General<'r> {
     #[inline(never)]
-    fn add_takes(&mut self, takes: &mut ArrayVec<Take<'r>, TAKES_MAX>) {
-        takes.iter().for_each(|take| self.policy.push_general(&mut self.ops, take, take.key));
-        takes.clear();
+    fn take_over(&mut self, narrow: &mut ArrayVec<Narrow<'r>, TAKES_MAX>, cost: u64) {
+        for op in narrow.drain(..) {
+            self.policy.push_general(&mut self.ops, &op.take(&self.sequel.memory, cost), op.key);
+        }
     }
 
     /// Notes what the switch, which is not off, makes of an item, and says whether that is for the rules.
@@ -160,9 +181,8 @@ impl<'r> General<'r> {
         let op = push_with(
             &mut self.ops,
             #[inline(always)]
-            || rule.op(index, bucket, id, Charge::new(*quota, tokens, op)),
+            || rule.op(index, bucket, key.clone(), id, Charge::new(*quota, tokens, op)),
         );
-        op.key.set(key);
         op.item = self.item;
         if self.is_waived {
             return self.waive(index);

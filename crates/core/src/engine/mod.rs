@@ -33,7 +33,7 @@ pub use self::conclude::{Conclude, Decided};
 use self::conclude::{conclude, unruled};
 pub use self::ids::WithId;
 use self::lending::Lending;
-use self::list::General;
+use self::list::{General, TAKES_MAX};
 pub use self::receipt::{Attempt, Part, Receipt};
 pub use self::request::{Attribute, Item, List, Matching, OneRule, Request};
 pub use self::ruling::Ruling;
@@ -46,7 +46,7 @@ use crate::fleet::Fleet;
 pub use crate::inlining::out_of_line;
 use crate::membership::Membership;
 use crate::memory::Memory;
-use crate::op::{BucketOp, BucketOps, Placed, Role, Take};
+use crate::op::{BucketOp, BucketOps, Placed, Role};
 use crate::policy::Policy;
 use crate::rules::Rules;
 use crate::stage::{Outcome, Protections, may_be_low};
@@ -173,35 +173,44 @@ impl Engine {
         done: C,
     ) -> Begun<C::Output> {
         let made_key = OnceCell::new();
-        let (takes, general) = (&mut ArrayVec::new(), &mut None);
-        let (engine, made_key, is_watched) = (self, &made_key, false);
         let mut list = List {
-            engine,
+            engine: self,
             policy,
             now: now.wall,
-            last: None,
-            takes,
-            made_key,
-            is_watched,
-            general,
+            narrow: &mut ArrayVec::new(),
+            cost: 0,
+            made_key: &made_key,
+            is_watched: false,
+            general: &mut None,
         };
         if let Err(error) = request.add_to(&mut list) {
             list.widen().error = Some(error);
         }
-        if let Some(only) = list.last.filter(|_| list.takes.is_empty() && self.fleet.is_none()) {
-            return self.drive(policy, &mut [only], RequestState::new(now, list.is_watched), done);
+        // A lone take in memory stays in the registers.
+        if let ([only], None) = (&list.narrow[..], &self.fleet) {
+            let takes = &mut [only.take(&self.memory, list.cost)];
+            return self.drive(None, policy, takes, RequestState::new(now, list.is_watched), done);
         }
-        list.gather();
         // A queue books its turn by the other operations'.
-        let is_queue = |take: &Take<'_>| matches!(take.quota(), Quota::LeakyBucket(_));
-        if list.takes.iter().any(is_queue) || policy.awaiting_rules.is_some() {
+        let has_queue = list.narrow.iter().any(|op| matches!(op.quota, Quota::LeakyBucket(_)));
+        if has_queue || policy.awaiting_rules.is_some() {
             list.widen();
         }
-        let List { takes, is_watched, general, .. } = list;
+        let List { narrow, cost, is_watched, general, .. } = list;
         match general {
             Some(general) => out_of_line(move || self.run_general(policy, general, now, done)),
             None => out_of_line(move || {
-                self.drive(policy, takes, RequestState::new(now, is_watched), done)
+                let mut takes = ArrayVec::<_, TAKES_MAX>::new();
+                for op in narrow {
+                    takes.push(op.take(&self.memory, cost));
+                }
+                self.drive(
+                    self.fleet.as_deref(),
+                    policy,
+                    &mut takes,
+                    RequestState::new(now, is_watched),
+                    done,
+                )
             }),
         }
     }
@@ -222,7 +231,7 @@ impl Engine {
             return Begun::Done(done.conclude(policy, decided));
         }
         let state = RequestState { began: now, id: list.context.id, is_staged: list.is_staged };
-        self.drive(policy, &mut list.ops, state, done)
+        self.drive(self.fleet.as_deref(), policy, &mut list.ops, state, done)
     }
 
     /// One copy of [`drive`](Self::drive) for the requests that name their buckets.
@@ -234,13 +243,15 @@ impl Engine {
         state: RequestState,
         done: C,
     ) -> Begun<C::Output> {
-        self.drive(policy, ops, state, done)
+        self.drive(self.fleet.as_deref(), policy, ops, state, done)
     }
 
-    /// Places a list of operations, and concludes unless that has to wait.
+    /// Places a list of operations, and concludes unless that has to wait. It is told of the engine's
+    /// `fleet`, so that a caller which knows there is none gets a copy without one.
     #[inline(always)]
     fn drive<C: Conclude, O: Operation>(
         &self,
+        fleet: Option<&Fleet>,
         policy: &Arc<Policy>,
         ops: &mut [O],
         state: RequestState,
@@ -251,16 +262,16 @@ impl Engine {
                 ops.iter_mut().for_each(BucketOp::only_peek);
             }
         });
-        let placed = self.place(Placed::First(0), policy, ops, state.began);
-        // The only stage that a take can have is a fair share.
-        let is_heard = |op: &O| op.general().is_some() || op.denies() || may_be_low(op);
-        if placed == Placed::All && !(state.is_staged && ops.iter().any(is_heard)) {
+        let placed = self.place(fleet, Placed::First(0), policy, ops, state.began);
+        // The only stage that hears of a take is a fair share.
+        let is_heard = || state.is_staged && ops.iter().any(|op| op.denies() || may_be_low(op));
+        if placed == Placed::All && O::all_general(ops).is_none() && !is_heard() {
             return Begun::Done(done.conclude(policy, Decided::of(ops, None, state.began.wall)));
         }
         policy.widen(
             ops,
             #[inline(always)]
-            move |ops| match self.place(placed, policy, ops, state.began) {
+            move |ops| match self.place(fleet, placed, policy, ops, state.began) {
                 Placed::All => Begun::Done(conclude(Some(&self.sequel), policy, ops, state, done)),
                 _ => Begun::Waiting(Waiting::new(policy, ops, state)),
             },
@@ -271,13 +282,14 @@ impl Engine {
     #[inline(always)]
     fn place<O: Operation>(
         &self,
+        fleet: Option<&Fleet>,
         placed: Placed,
         policy: &Policy,
         ops: &mut [O],
         now: Now,
     ) -> Placed {
         let Placed::First(first) = placed else { return placed };
-        match &self.fleet {
+        match fleet {
             Some(fleet) => fleet.place_from(first, policy, ops, now),
             None if self.lending.is_on() => {
                 O::with_all_general(ops, |ops| self.apply_beside_shares(policy, ops, now))

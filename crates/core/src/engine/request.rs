@@ -85,6 +85,7 @@ impl<'a, I: Iterator<Item = Attribute<'a>> + Clone> Request<'a> for Matching<I> 
     #[inline(always)]
     fn add_to(self, list: &mut List<'_, '_, 'a>) -> Result<(), RequestError> {
         let (Self(attributes, terms), policy) = (self, list.policy);
+        list.cost = terms.cost;
         RequestError::check(attributes.clone(), terms.cost)?;
         if list.is_ruled(terms) {
             policy.rules().select_for(
@@ -103,15 +104,16 @@ impl<'a> Request<'a> for OneRule<'a> {
     #[inline(always)]
     fn add_to(self, list: &mut List<'_, '_, 'a>) -> Result<(), RequestError> {
         let (Self(index, value, terms), policy) = (self, list.policy);
+        list.cost = terms.cost;
         RequestError::check(std::iter::empty(), terms.cost)?;
-        match policy.rules().select_plainly(index, value) {
-            Some(selected) if list.is_ruled(terms) => list.add(selected, terms),
-            None if index < policy.list.len() && list.is_ruled(terms) => {
-                let (selected, terms) =
-                    &(policy.rules().try_select_one(index, value, list.now)?, terms);
-                list.widen().add(selected, terms);
-            }
-            _ => {}
+        if list.is_switch_off()
+            && let Some(selected) = policy.rules().select_plainly(index, value)
+        {
+            list.add(selected, terms);
+        } else if index < policy.list.len() && list.is_ruled(terms) {
+            let (selected, terms) =
+                &(policy.rules().try_select_one(index, value, list.now)?, terms);
+            list.widen().add(selected, terms);
         }
         Ok(())
     }

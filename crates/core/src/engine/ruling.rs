@@ -69,13 +69,10 @@ impl Ruling {
     /// Why the request is denied, if it is.
     #[inline(always)]
     pub fn reason(&self) -> Option<Reason> {
-        match self.fit {
-            Fit::After(_) => None,
-            Fit::RetryIn(_) => Some(self.cause),
-            _ if self.cause == Reason::Invalid => Some(Reason::Invalid),
-            Fit::TooLarge => Some(Reason::TooLarge),
-            Fit::Blocked => Some(Reason::Blocked),
-        }
+        // A `match` would be a jump table, which an admitted request would pay for each time it is asked.
+        let lasting = if self.fit == Fit::TooLarge { Reason::TooLarge } else { Reason::Blocked };
+        let has_cause = matches!(self.fit, Fit::RetryIn(_)) | (self.cause == Reason::Invalid);
+        (!self.fit.fits()).then_some(if has_cause { self.cause } else { lasting })
     }
 }
 
@@ -92,7 +89,7 @@ fn has_less_left<O: Operation>(one: &O, other: &O) -> bool {
 
 /// Makes each stage's refusal a verdict, and folds each secondary operation into its rule's own.
 /// Returns the rules' own.
-#[inline(always)]
+#[inline(never)]
 pub(super) fn fold<'l, 'k>(ops: &'l mut [BucketOp<'k>]) -> &'l [BucketOp<'k>] {
     let mut kept = 0;
     for position in 0..ops.len() {
@@ -111,7 +108,7 @@ pub(super) fn fold<'l, 'k>(ops: &'l mut [BucketOp<'k>]) -> &'l [BucketOp<'k>] {
     &ops[..kept]
 }
 
-#[inline(never)]
+#[inline]
 fn fold_into(own: &mut BucketOp<'_>, secondary: &BucketOp<'_>) {
     if secondary.is_degraded() && secondary.charge.mode == own.charge.mode {
         own.place = secondary.place;

@@ -50,6 +50,7 @@ impl Sequel {
     }
 
     /// Does what follows from the verdicts on locks, errors and totals.
+    #[inline(never)]
     pub(super) fn follow(
         &self,
         policy: &Arc<Policy>,

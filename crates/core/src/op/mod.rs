@@ -338,13 +338,15 @@ impl<'a> BucketOp<'a> {
     }
 
     /// The same operation, borrowing nothing.
-    #[inline]
+    #[inline(always)]
     pub fn to_owned(&self) -> BucketOp<'static> {
+        let (key, payload) =
+            (Key::from_bytes(self.key.as_bytes()).into_owned(), self.payload.clone());
         let Self { bucket, id, charge, verdict, rule, item, cause, place, takes, .. } = *self;
         let Self { flagged, passed_over, scope, on_failure, is_secondary, needs_store, .. } = *self;
         BucketOp {
             bucket,
-            key: Key::from_bytes(self.key.as_bytes()).into_owned(),
+            key,
             id,
             charge,
             verdict,
@@ -364,7 +366,7 @@ impl<'a> BucketOp<'a> {
             refusal: self.refusal,
             role: self.role,
             flow: self.flow,
-            payload: self.payload.clone(),
+            payload,
         }
     }
 }

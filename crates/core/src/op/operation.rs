@@ -104,7 +104,7 @@ pub(crate) struct Take<'a> {
     id: BucketId,
     bucket: RuleName,
     quota: &'a Quota,
-    pub(crate) key: &'a [u8],
+    key: &'a [u8],
     tokens: u64,
     fit: Fit,
     level: Level,

@@ -87,36 +87,44 @@ impl Anomalies {
     /// Counts the request of the last operation, and adds one that holds its key back if that is tightened.
     #[inline(never)]
     pub(super) fn watch(&self, ops: &mut BucketOps<'_>, log: &Log, now: Timestamp) {
-        let (Some(own), seen) = (ops.last(), &*self.seen) else { return };
+        let Some(own) = ops.last() else { return };
         let allowance = if own.takes {
-            let (second, mut shift) = (seen.second.load(Acquire), None);
-            let count = |baseline: &mut KeyBaseline| {
-                if baseline.second() < second {
-                    shift = baseline.catch_up(&self.settings, &seen.rule_baseline.load());
-                }
-                baseline.count();
-                baseline.allowance().unwrap_or(0)
-            };
-            let new = || KeyBaseline::new(&seen.rule_baseline.load());
-            let allowance = seen.keys.update(&own.key, new, count).filter(|&it| it > 0);
-            if let Some(shift) = shift {
-                report(log, &own.key, shift, now);
-            }
-            if allowance.is_none() {
-                let requests = &seen.requests.get_or_default().counted;
-                requests.store(requests.load(Relaxed) + 1, Relaxed);
-            }
-            allowance
+            self.count(own.key.as_bytes(), log, now)
         } else {
-            seen.keys.if_marked(&own.key, |baseline| baseline.allowance()).flatten()
+            self.seen.keys.if_marked(&own.key, |baseline| baseline.allowance()).flatten()
         };
         if let Some(allowance) = allowance {
             self.restrain(ops, allowance);
         }
     }
 
+    /// Counts a request, and gives the requests a second that its key is held to, if it is tightened.
+    #[inline(never)]
+    pub(super) fn count(&self, key: &[u8], log: &Log, now: Timestamp) -> Option<u64> {
+        let (key, seen) = (&Key::from_bytes(key), &*self.seen);
+        let (second, mut shift) = (seen.second.load(Acquire), None);
+        let count = |baseline: &mut KeyBaseline| {
+            if baseline.second() < second {
+                shift = baseline.catch_up(&self.settings, &seen.rule_baseline.load());
+            }
+            baseline.count();
+            baseline.allowance().unwrap_or(0)
+        };
+        let new = || KeyBaseline::new(&seen.rule_baseline.load());
+        let allowance = seen.keys.update(key, new, count).filter(|&it| it > 0);
+        if let Some(shift) = shift {
+            report(log, key, shift, now);
+        }
+        if allowance.is_none() {
+            let requests = &seen.requests.get_or_default().counted;
+            requests.store(requests.load(Relaxed) + 1, Relaxed);
+        }
+        allowance
+    }
+
+    /// Adds the operation that holds the key of the last to its `allowance`.
     #[cold]
-    fn restrain(&self, ops: &mut BucketOps<'_>, allowance: u64) {
+    pub(super) fn restrain(&self, ops: &mut BucketOps<'_>, allowance: u64) {
         let (Some(own), Some(rate)) = (ops.last(), Rate::new(allowance, Micros::SECOND)) else {
             return;
         };

@@ -15,6 +15,7 @@ mod metering;
 mod protections;
 mod terms;
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,7 +37,7 @@ pub use self::log::{Change, Event};
 pub(crate) use self::metering::{Label, Meter, PERIODS_KEPT};
 pub use self::protections::{LoadError, Protections};
 pub use self::terms::{Action, Terms};
-use crate::op::{BreakerToken, BucketOp, BucketOps, Role};
+use crate::op::{BreakerToken, BucketOp, BucketOps, Role, push_with};
 use crate::protect::Call;
 use crate::rules::{Count, Flow, OnFailure, Rule, Rules, Unit, Warming};
 use crate::{Charge, Family, HoldId, Key, Micros, Op, Quota, RuleName, Timestamp, WarmUp};
@@ -77,8 +78,8 @@ impl Context {
 
 /// One rule's stages.
 pub(crate) struct Stages {
-    /// Whether `sharing` is the only one.
-    pub(crate) only_shares: bool,
+    /// Whether they are only `sharing` and `anomalies`, which leave most requests as they are.
+    pub(crate) only_watch: bool,
     unit: Unit,
     /// What `per_client` multiplies the limit by, and then divides it by.
     clients: Option<(AtomicU64, u64)>,
@@ -110,14 +111,13 @@ impl Stages {
             || counts_errors
             || rule.lock_for.is_some()
             || rule.usage.is_some()
-            || anomalies.is_some()
             || adapter.is_some()
             || rule.unit == Unit::Requests
             || rule.warm_up.is_some()
             || rule.per_client.is_some()
             || holds;
-        (does_more || sharing.is_some()).then(|| Self {
-            only_shares: !does_more,
+        (does_more || sharing.is_some() || anomalies.is_some()).then(|| Self {
+            only_watch: !does_more,
             unit: rule.unit,
             clients: rule.per_client.as_ref().map(|_| (1.into(), rule.per_client_divisor)),
             warm_up: rule.warm_up,
@@ -137,6 +137,19 @@ impl Stages {
     #[inline]
     pub(crate) fn needs_flow(&self) -> bool {
         self.sharing.as_ref().is_some_and(|sharing| !sharing.is_idle())
+    }
+
+    /// In place of [`before`](Self::before), for a take that they [only watch](Self::only_watch). If its key
+    /// is tightened, gives what adds the operation that holds it back.
+    #[inline(always)]
+    pub(crate) fn watch(
+        &self,
+        key: &[u8],
+        now: Timestamp,
+    ) -> Option<impl FnOnce(&mut BucketOps<'_>)> {
+        let anomalies = self.anomalies.as_ref()?;
+        let allowance = anomalies.count(key, &self.log, now)?;
+        Some(move |ops: &mut BucketOps<'_>| anomalies.restrain(ops, allowance))
     }
 
     /// Says how many Sentinel clients a rule with `per_client` has.
@@ -172,7 +185,7 @@ impl Stages {
         }
         self.scale(&mut own.charge);
         self.prepare_ticket(own, terms, context);
-        if own.charge.op == Op::Reset {
+        if matches!(own.charge.op, Op::Reset) {
             self.forget(&own.key);
             return self.add_resets(ops);
         }
@@ -322,7 +335,10 @@ fn add_pace(ops: &mut BucketOps<'_>, position: usize, warming: &Warming) -> Opti
     };
     let pace =
         WarmUp { rate: own.charge.quota.rate()?, period, cold_factor_permille, saves, max_wait };
-    let secondary = own.secondary(own.bucket, Charge { quota: Quota::WarmUp(pace), ..own.charge });
-    ops.push(secondary);
+    // A drop while unwinding would need its address, so it would be built aside and copied.
+    let secondary = ManuallyDrop::new(
+        own.secondary(own.bucket, Charge { quota: Quota::WarmUp(pace), ..own.charge }),
+    );
+    push_with(ops, || ManuallyDrop::into_inner(secondary));
     Some(())
 }

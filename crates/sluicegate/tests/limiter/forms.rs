@@ -22,6 +22,7 @@ fn rule(random: &mut Rng, name: usize) -> String {
         "",
         "match: {a: x}",
         "mode: shadow",
+        "unit: requests",
         "overrides: [{when: {b: y}, limit: 2/min}]",
         "overrides: [{when: {a: y}, limit: 0/s, until: '2027-01-15T08:00:05Z'}]",
     ]);

@@ -113,3 +113,20 @@ fn a_flood_of_keys_is_bounded_and_erases_no_regular_history() {
     (0..3).for_each(|_| _ = rig.crowd(retry_loop));
     assert_eq!(rig.tightened(), ["7"]);
 }
+
+#[test]
+fn a_tightened_key_is_held_back_alike_in_either_form_and_uses_no_other_rule() {
+    let run = |mode: &str| {
+        let total =
+            format!("{{name: total, algorithm: fixed-window, limit: 9000/day, mode: {mode}}}");
+        let rig = Rig::with_history(&format!("{total}, {MERCHANTS}"));
+        let denied: Vec<_> = (0..5).map(|_| rig.crowd(retry_loop)[7]).collect();
+        (denied, rig.limiter.rule("total").unwrap().check_cost("", 0).remaining())
+    };
+    // A rule in shadow mode gives the list the general form before the key is counted.
+    let ((denied, left), (in_general_form, _)) = (run("enforce"), run("shadow"));
+    assert_eq!(denied, in_general_form);
+    let (sent, denied) = (15 * 80 + 5 * 276, denied.iter().sum::<usize>() as u64);
+    assert!(denied >= 3 * 180, "{denied}");
+    assert_eq!(left, Some(9000 - (sent - denied)));
+}
