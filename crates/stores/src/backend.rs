@@ -78,8 +78,9 @@ pub trait Backend: Send + Sync {
     /// How this node's own clients must seal keys; `None` if that cannot be known yet.
     fn sealing(&self) -> Option<Sealing>;
 
-    /// Applies each request, in order, in one round trip to each server involved, and calls `answer`
-    /// once for each as soon as it can. Batches reach a server in the order that they are first polled.
+    /// Applies each request, and calls `answer` once for each as soon as it can. Requests start in order, as
+    /// do batches in the order that they are first polled. One with a record, or with buckets on several
+    /// shards, may take further round trips and be overtaken.
     fn apply<'a>(&'a self, batch: &'a [StoreRequest], answer: Answer<'a>) -> BoxFuture<'a, ()>;
 
     /// Sends this node's report, and brings the membership's other reports and document up to date.

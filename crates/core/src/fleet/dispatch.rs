@@ -57,7 +57,7 @@ pub struct BatchId(u64);
 pub struct Batch {
     /// By which its replies are reported.
     pub id: BatchId,
-    /// To be applied in order. There may be none.
+    /// To be started in order. There may be none.
     pub requests: Vec<StoreRequest>,
     /// Whether a heartbeat goes along.
     pub heartbeat: bool,

@@ -1,5 +1,7 @@
 //! A batch of requests on its way through Redis: their parts are gathered into calls of the script.
 
+use std::time::Instant;
+
 use futures_util::future::{join, join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -11,9 +13,6 @@ use super::script::{APPLY, Answers, Arguments, Circumstances, Request, Seen};
 use super::settlement::{Part, Settlement};
 use super::{NOT_UNDERSTOOD, Redis};
 use crate::backend::Answer;
-
-/// A part that is put off more often than a record can change has met a fault.
-const TRIES_MAX: u8 = 64;
 
 /// Parts for one slot that share a script call.
 #[derive(Default)]
@@ -57,6 +56,7 @@ impl Redis {
 
     /// Answers the requests at these positions.
     async fn apply_requests(&self, batch: &[StoreRequest], requests: &[usize], answer: Answer<'_>) {
+        let deadline = Instant::now() + self.client.call_timeout;
         let mut due = Vec::with_capacity(requests.len());
         let start = |request: usize, due: &mut _| {
             Settlement::start(
@@ -89,16 +89,10 @@ impl Redis {
                 seen.extend(answers.seen);
                 answers.requests
             });
-            for (index, mut part) in parts.into_iter().enumerate() {
+            for (index, part) in parts.into_iter().enumerate() {
                 let (request, settlement) = (part.request, &mut settlements[part.request]);
                 match reply.as_ref().map(|answers| &answers[index]) {
-                    Ok(None) if part.tries < TRIES_MAX => {
-                        part.tries += 1;
-                        due.push(part);
-                    }
-                    Ok(None) => {
-                        settlement.fail(&Failure::uncharged("a record in Redis keeps changing"))
-                    }
+                    Ok(None) => settlement.put_off(part, Instant::now() < deadline, &mut due),
                     Ok(Some(Ok(verdicts))) => settlement.record(&part, verdicts),
                     Err(refusal) if refusal.is_cross_slot && !settlement.is_cluster => {
                         *settlement = start(request, &mut due);

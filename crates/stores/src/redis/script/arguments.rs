@@ -35,6 +35,7 @@ pub(super) struct Place {
     /// The position of the one to start from.
     pub(super) parent: Option<usize>,
     is_swapped: bool,
+    stamps: Option<Stamps>,
 }
 
 #[derive(Default)]
@@ -45,19 +46,20 @@ pub(in crate::redis) struct Arguments {
     lines: Vec<(usize, Line)>,
     /// Where each request's lines end, and its swaps.
     requests: Vec<(usize, Vec<Swap>)>,
-    stamps: Vec<Stamps>,
     stamp_count: usize,
 }
 
 impl Arguments {
     /// Whether the request may join the call. The script sets stamps last, so nothing else may look at them.
     pub(in crate::redis) fn has_room_for(&self, request: &Request) -> bool {
-        let is_swapped =
-            |bucket| self.positions.get(&bucket).is_some_and(|&it| self.places[it].is_swapped);
-        let has_room = |line: &Line| match self.stamps.iter().rfind(|it| it.bucket == line.bucket) {
-            Some(stamps) => request.is_stamp(line) && stamps.has_room_for(line),
-            None => !(request.is_stamp(line) && is_swapped(line.bucket)),
-        };
+        let has_room =
+            |line: &Line| match self.positions.get(&line.bucket).map(|&it| &self.places[it]) {
+                Some(Place { stamps: Some(stamps), .. }) => {
+                    request.is_stamp(line) && stamps.has_room_for(line)
+                }
+                Some(place) => !(place.is_swapped && request.is_stamp(line)),
+                None => true,
+            };
         (self.lines.len() - self.stamp_count).max(self.requests.len()) < CALL_LINES
             && request.lines.iter().filter(|line| line.is_on_record()).all(has_room)
     }
@@ -71,10 +73,8 @@ impl Arguments {
                 self.places[key].parent = Some(self.position(parent, None));
             }
             if request.is_stamp(&line) {
-                let at = self.stamps.iter().rposition(|it| it.bucket == line.bucket);
-                self.stamps.extend(at.is_none().then(|| Stamps::new(&line)));
-                let at = at.unwrap_or(self.stamps.len() - 1);
-                self.stamps[at].add(&line, self.requests.len());
+                let stamps = self.places[key].stamps.get_or_insert_with(|| Stamps::new(&line));
+                stamps.add(&line, self.requests.len());
                 self.stamp_count += 1;
             } else {
                 self.places[key].is_swapped = line.is_on_record();
@@ -86,7 +86,7 @@ impl Arguments {
 
     fn position(&mut self, bucket: Bucket, hash: Option<Bucket>) -> usize {
         *self.positions.entry(bucket).or_insert_with(|| {
-            self.places.push(Place { bucket, hash, parent: None, is_swapped: false });
+            self.places.push(Place { bucket, hash, parent: None, is_swapped: false, stamps: None });
             self.places.len() - 1
         })
     }
@@ -134,13 +134,15 @@ impl Arguments {
             places.clone().filter_map(|(key, it)| Some((key, it.parent?))),
             write_position,
         );
-        let fields = places.filter(|(_, place)| place.hash.is_some());
+        let fields = places.clone().filter(|(_, place)| place.hash.is_some());
         write_sparse(out, fields, |out, place| write_text(out, &place.bucket.digest));
         let swaps = self.requests.iter().map(|(_, swaps)| swaps).enumerate();
         write_sparse(out, swaps.filter(|(_, swaps)| !swaps.is_empty()), |out, swaps| {
             write_array(out, swaps, |out, swap| swap.write(out, self.positions[&swap.bucket]));
         });
-        write_array(out, &self.stamps, |out, it| it.write(out, self.positions[&it.bucket]));
+        let stamps: Vec<_> =
+            places.filter_map(|(key, it)| Some((key, it.stamps.as_ref()?))).collect();
+        write_array(out, stamps, |out, (key, stamps)| stamps.write(out, key));
         command.arg(out.as_slice());
     }
 

@@ -66,8 +66,7 @@ impl Line {
 
     fn need(&self) -> Need {
         match self.charge.op {
-            // A total is new no more often than the bucket that it is kept beside.
-            _ if !self.is_unbounded || self.hash.is_some() => Need::Never,
+            _ if !self.is_unbounded => Need::Never,
             Op::Force | Op::Lease(_) | Op::Record(RecordOp::Write(_)) => Need::Always,
             op if op.takes() || matches!(op, Op::Backdate { .. }) => Need::IfAdmitted,
             _ => Need::Never,

@@ -2,7 +2,7 @@
 //!
 //! A value is a head of 32 bytes, its date and expiry as little-endian doubles, and the payload. A call says
 //! what it expects, by what it has [`Seen`] or else by a guess, and what its charges make of that. A request
-//! that meets another value is put off and sent again. An id's record changes only a few times, so that ends.
+//! that meets another value is put off, and sent again.
 //!
 //! A stamp that is not listed yet needs no guess: the script adds it to its batch's record.
 
@@ -56,7 +56,7 @@ pub(super) fn read(value: &[u8]) -> Option<Record> {
 /// Lines to apply all or nothing.
 pub(in crate::redis) struct Request {
     pub(super) lines: SmallVec<[Line; 2]>,
-    /// One for each of its records but those that it only stamps.
+    /// One for each of its records but those that it only stamps, in the order of their buckets.
     pub(super) swaps: Vec<Swap>,
 }
 
@@ -89,7 +89,7 @@ impl Request {
 
     /// Whether the script sets the line's stamp by itself.
     pub(super) fn is_stamp(&self, line: &Line) -> bool {
-        line.is_on_record() && self.swaps.iter().all(|swap| swap.bucket != line.bucket)
+        line.is_on_record() && Swap::find(&self.swaps, line).is_none()
     }
 }
 
@@ -114,7 +114,6 @@ fn position(stamp: &Line) -> u8 {
 
 /// The stamps that a call sets in one batch's record.
 pub(super) struct Stamps {
-    pub(super) bucket: Bucket,
     /// What they have in common.
     charge: Charge,
     positions: Vec<u8>,
@@ -124,12 +123,7 @@ pub(super) struct Stamps {
 
 impl Stamps {
     pub(super) fn new(line: &Line) -> Self {
-        Self {
-            bucket: line.bucket,
-            charge: line.charge,
-            positions: Vec::new(),
-            requests: Vec::new(),
-        }
+        Self { charge: line.charge, positions: Vec::new(), requests: Vec::new() }
     }
 
     pub(super) fn has_room_for(&self, line: &Line) -> bool {
@@ -220,6 +214,11 @@ impl Swap {
         let (if_admitted, if_denied) = (if denies { None } else { change(true) }, change(false));
         let need = lines.iter().map(|line| line.need()).fold(Need::Never, Need::max);
         Self { bucket: lines[0].bucket, expected, denies, need, if_admitted, if_denied }
+    }
+
+    /// Of a request's swaps, the one that a line is part of.
+    pub(super) fn find<'a>(swaps: &'a [Self], line: &Line) -> Option<&'a Self> {
+        swaps.binary_search_by_key(&line.bucket, |swap| swap.bucket).ok().map(|at| &swaps[at])
     }
 
     pub(super) fn expects(&self, found: Option<&Record>) -> bool {

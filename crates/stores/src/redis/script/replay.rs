@@ -57,7 +57,7 @@ impl<'a> Replay<'a> {
         let (now, mut is_due) = (self.now, true);
         for (key, line) in lines.iter().filter(|(_, line)| line.is_on_record()) {
             let usage = self.usage(*key, &line.charge.quota)?;
-            is_due &= match swaps.iter().find(|swap| swap.bucket == line.bucket) {
+            is_due &= match Swap::find(swaps, line) {
                 Some(swap) => swap.expects(usage.record(now)),
                 None => usage.assess(&line.charge, now).fits(),
             };

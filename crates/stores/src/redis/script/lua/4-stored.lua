@@ -7,7 +7,8 @@ local function build_stored(entry, splice, muldiv, drain, time_for)
     }
   end
 
-  -- A value's state as of now, and whether it must be written again even if no op changes it.
+  -- A value's state as of now, and whether it must be written again even if no op changes it. `a` to `h` are
+  -- its fields, in the order that `stored.rs` gives.
   local function load(value)
     local state, kind, a, b, c, d, e, _, g, h
     if value:byte() == SHORT_DEBT then

@@ -1,7 +1,7 @@
 -- Records, which mean nothing here: a head, a date, an expiry and a payload (see `records.rs`). The caller says
 -- what it expects and what is to replace that. A request that meets anything else is put off, untouched.
 
-local HEAD, records, is_left_out = 32, {}, {}
+local HEAD, records, replaced, is_left_out = 32, {}, {}, {}
 
 local function record(key)
   if records[key] == nil then
@@ -22,8 +22,7 @@ local function replace(key, new, payload)
   if not new.is_new then date, expires = struct.unpack('<dd', records[key], HEAD + 1) end
   if new.life then expires = now + new.life end
   local value = new.head .. struct.pack('<dd', date, expires) .. payload
-  records[key] = now < expires and value
-  write(key, value, expires - now)
+  records[key], replaced[key] = now < expires and value, { value, expires - now }
 end
 
 -- A batch's stamps are a record whose payload lists a byte for each admitted request. None may be listed yet.

@@ -1,14 +1,15 @@
 -- The batch. A request is left out of the stamps if it is put off, denied or refused for memory.
 
--- When a step or swap needs memory that a full Redis lacks: 1 if its request is admitted, and 2 in any case.
+-- When a step or swap needs memory that a full Redis lacks.
+local NEVER, IF_ADMITTED, ALWAYS = 0, 1, 2
 local function need(it, key)
-  return is_full and not reply[key + 2] and it.need or 0
+  return is_full and not reply[key + 2] and it.need or NEVER
 end
 
 local NO_SWAPS, taken, waits, buckets = {}, {}, {}, nil
 for request = 1, #lasts do
   local first, last, its_swaps = (lasts[request - 1] or -1) + 2, lasts[request], swaps[request] or NO_SWAPS
-  local is_due, is_admitted, needs, longest, queue_max = not is_left_out[request], true, 0, 0, MICROS_MAX
+  local is_due, is_admitted, needs, longest, queue_max = not is_left_out[request], true, NEVER, 0, MICROS_MAX
   for at = 1, #its_swaps do
     local swap = its_swaps[at]
     is_due, is_admitted = is_expected(swap) and is_due, is_admitted and not swap.denies
@@ -32,7 +33,7 @@ for request = 1, #lasts do
     end
   end
   is_admitted = is_due and is_admitted and longest <= queue_max
-  local has_room = needs < (is_admitted and 1 or 2)
+  local has_room = needs < (is_admitted and IF_ADMITTED or ALWAYS)
   if is_admitted then reply[2] = reply[2] + 1 end
   if not (is_admitted and has_room) then is_left_out[request] = true end
 
@@ -52,6 +53,7 @@ for request = 1, #lasts do
   end
 end
 
+-- Values are written last, so that one which cannot be read leaves all of them as they were.
 for key, step in pairs(taken) do
   local ticks, period = owed[key], step.period
   local value = cmsgpack.pack(DEBT, step.rate, period, now, (ticks - ticks % period) / period, ticks % period, 0)
@@ -59,4 +61,5 @@ for key, step in pairs(taken) do
 end
 if buckets then buckets.save() end
 for _, batch in ipairs(stamps) do stamp(batch) end
+for key, new in pairs(replaced) do write(key, new[1], new[2]) end
 return reply

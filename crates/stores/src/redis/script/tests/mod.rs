@@ -78,8 +78,8 @@ impl Rig {
         let circumstances = Circumstances { timeout: Default::default(), is_full: self.is_full };
         let mut command = cmd("EVALSHA");
         arguments.write(command.arg(&self.script), &self.keys, self.now, circumstances);
-        let reply = command.arg(self.now.0).query(&mut self.connection).unwrap();
         self.calls += 1;
+        let reply = command.arg(self.now.0).query(&mut self.connection).ok()?;
         arguments.read(&reply, circumstances)?.1
     }
 

@@ -1,10 +1,10 @@
-//! How many calls records take, given that a call has to know their values.
+//! Records, and how many calls they take given that a call has to know their values.
 
 use sluicegate_core::record::{Claimant, Record, RecordOp, from_payload};
 use sluicegate_core::store::Verdicts;
 use sluicegate_core::{Charge, Micros, Op, Quota, Rate, TokenBucket};
 
-use super::{Line, Rig, line};
+use super::{Arguments, Line, Request, Rig, Seen, line};
 
 const DAY: Micros = Micros::from_secs(86_400);
 
@@ -75,4 +75,19 @@ fn a_lost_batch_is_written_back_or_handed_back_in_two_calls() {
     assert_eq!(outcome(rig.count(&write_back)), (2, 30, 910));
     let hand_back = batch(0..60, Op::Return { at: rig.now }, RecordOp::Unstamp(1));
     assert_eq!(outcome(rig.count(&hand_back)), (2, 30, 940));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_value_that_cannot_be_read_leaves_no_id_claimed_without_its_charge() {
+    let (mut rig, mut arguments) = (Rig::start(), Arguments::default());
+    let claim = vec![on_bucket(Op::Take), on_record("id", RecordOp::Claim(Claimant::default()), 0)];
+    let foreign = line("foreign", on_bucket(Op::Take).charge);
+    rig.query::<()>(&[b"SET", rig.name(foreign.bucket).as_bytes(), b"c"]);
+    for lines in [claim.clone(), vec![foreign]] {
+        arguments.push(Request::new(lines, &mut Seen::default()));
+    }
+    assert!(rig.run(&arguments).is_none());
+    let (_, admitted, verdicts) = rig.count(&[claim]);
+    assert_eq!((admitted, verdicts[0].level.remaining), (1, 999));
 }

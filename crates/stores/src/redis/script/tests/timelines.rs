@@ -171,6 +171,8 @@ fn a_full_redis_serves_the_buckets_that_it_has_and_starts_no_more() {
     let (daily, slots) = (token(2, DAY), concurrency(2, MINUTE));
     rig.charge("daily", daily, 1, Op::Take);
     rig.charge("slots", slots, 1, hold(1));
+    let billed = Quota::Tally(record::Tally { list: 0, until: rig.now + DAY, limit: None });
+    rig.charge("billed", billed, 1, Op::Take);
     rig.redis.servers()[0].order(&["CONFIG", "SET", "maxmemory", "1"]);
     rig.is_full = true;
 
@@ -184,6 +186,11 @@ fn a_full_redis_serves_the_buckets_that_it_has_and_starts_no_more() {
     let denied = rig.call(&[vec![take("daily"), take("new")]]).remove(0).unwrap();
     assert_eq!(denied.iter().map(|it| it.fit.fits()).collect::<Vec<_>>(), [false, true]);
     assert_eq!(rig.charge("new", daily, 1, Op::Peek).level.remaining, 2);
+
+    let write_back = Op::Backdate { age: Micros::ZERO };
+    assert_eq!(rig.charge("billed", billed, 1, write_back).level.total(), 2);
+    let new_total = vec![line("new total", Charge::new(billed, 1, write_back))];
+    assert_eq!(rig.call(&[new_total]).remove(0).unwrap_err().kind, FailureKind::Full);
 
     let total = super::Line { is_unbounded: false, ..take("total") };
     assert!(rig.call(&[vec![total]])[0].is_ok());

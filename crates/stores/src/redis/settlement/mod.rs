@@ -10,6 +10,11 @@
 //!
 //! The record of a request id goes first of all, and stays pending until the other parts have taken. A
 //! retry that meets it meanwhile is sent again, and so is never told of an admission that then fails.
+//!
+//! A slot that is being moved takes one key a call. Corrections then wait for the lines that can deny them.
+
+#[cfg(test)]
+mod tests;
 
 use sluicegate_core::algorithm::Usage;
 use sluicegate_core::record::RecordOp;
@@ -20,11 +25,14 @@ use smallvec::SmallVec;
 use super::keys::{Bucket, Keys};
 use super::script::{Line, is_early, longest_wait};
 
-/// What to do to the line at a position in its request.
-type Step = (usize, Op);
-type Steps = SmallVec<[Step; 2]>;
+/// A part is sent this often at most. The record of an admitted id cannot change so often.
+const TRIES_MAX: u8 = 16;
 
-/// Steps of one request that the script settles all or nothing.
+/// What to do to the line at a position in its request.
+type Action = (usize, Op);
+type Actions = SmallVec<[Action; 2]>;
+
+/// Actions of one request that the script settles all or nothing.
 pub(super) struct Part {
     /// The request's position in its batch.
     pub(super) request: usize,
@@ -32,8 +40,8 @@ pub(super) struct Part {
     /// Whether it names one key, and needs a call that names no other.
     pub(super) is_alone: bool,
     /// How often the script has put it off.
-    pub(super) tries: u8,
-    steps: Steps,
+    tries: u8,
+    actions: Actions,
 }
 
 pub(super) struct Settlement<'a> {
@@ -47,11 +55,14 @@ pub(super) struct Settlement<'a> {
     /// The parts that have not been answered.
     awaited: usize,
     /// What is only done once the other parts have admitted the request.
-    deferred: Steps,
+    deferred: Actions,
+    /// The corrections of parts that were split, and whether anything in their round has denied or failed.
+    held_back: Actions,
+    is_refused: bool,
     /// What would hand back the takes so far.
-    undo: Steps,
+    undo: Actions,
     /// What confirms the request's record once it is admitted.
-    confirmation: Option<Step>,
+    confirmation: Option<Action>,
     is_denied: bool,
     /// Whether the answer is known, and the parts that are out only correct the buckets.
     is_undoing: bool,
@@ -77,15 +88,17 @@ impl<'a> Settlement<'a> {
             buckets: keys.buckets(lines, is_cluster),
             verdicts: lines.iter().map(|_| Verdict::of(Fit::NOW)).collect(),
             awaited: 0,
-            deferred: Steps::new(),
-            undo: Steps::new(),
+            deferred: Actions::new(),
+            held_back: Actions::new(),
+            is_refused: false,
+            undo: Actions::new(),
             confirmation: None,
             is_denied: false,
             is_undoing: false,
             has_changed: false,
             failure: None,
         };
-        let mut steps: Steps = lines.iter().map(|line| line.charge.op).enumerate().collect();
+        let mut actions: Actions = lines.iter().map(|line| line.charge.op).enumerate().collect();
         if (1..lines.len()).any(|line| this.slot(line) != this.slot(0)) {
             let tightness = |&line: &usize| {
                 let BucketCharge { charge, key, .. } = &lines[line];
@@ -99,7 +112,7 @@ impl<'a> Settlement<'a> {
             };
             let others = (0..lines.len()).filter(|&line| !lines[line].charge.op.is_on_stamp());
             let first = others.min_by_key(tightness).map(|line| this.slot(line));
-            steps.retain(|(line, op)| {
+            actions.retain(|(line, op)| {
                 if let Op::Record(RecordOp::Claim(claimant)) = *op {
                     *op = Op::Record(RecordOp::Reserve(claimant));
                     this.confirmation = Some((*line, Op::Record(RecordOp::Write(claimant))));
@@ -112,7 +125,7 @@ impl<'a> Settlement<'a> {
                 !follows
             });
         }
-        this.send(steps, false, due);
+        this.send(actions, false, due);
         this
     }
 
@@ -121,22 +134,22 @@ impl<'a> Settlement<'a> {
     }
 
     /// Adds a part for each slot, or for each bucket if `is_alone`.
-    fn send(&mut self, mut steps: Steps, is_alone: bool, due: &mut Vec<Part>) {
-        let place = |&(line, _): &Step| (self.slot(line), is_alone.then(|| self.buckets[line]));
-        steps.sort_by_key(place);
+    fn send(&mut self, mut actions: Actions, is_alone: bool, due: &mut Vec<Part>) {
+        let place = |&(line, _): &Action| (self.slot(line), is_alone.then(|| self.buckets[line]));
+        actions.sort_by_key(place);
         let before = due.len();
-        due.extend(steps.chunk_by(|a, b| place(a) == place(b)).map(|steps| Part {
+        due.extend(actions.chunk_by(|a, b| place(a) == place(b)).map(|actions| Part {
             request: self.request,
-            slot: place(&steps[0]).0,
+            slot: place(&actions[0]).0,
             is_alone,
             tries: 0,
-            steps: steps.into(),
+            actions: actions.into(),
         }));
         self.awaited += due.len() - before;
     }
 
     pub(super) fn lines(&self, part: &Part) -> impl Iterator<Item = Line> {
-        part.steps.iter().map(|&(index, op)| {
+        part.actions.iter().map(|&(index, op)| {
             let (line, bucket) = (&self.lines[index], self.buckets[index]);
             let is_debt =
                 matches!(line.charge.quota, Quota::TokenBucket(_) | Quota::LeakyBucket(_));
@@ -154,21 +167,46 @@ impl<'a> Settlement<'a> {
     }
 
     /// Sends a part that did not run again, a bucket at a time.
-    pub(super) fn split(&mut self, part: Part, due: &mut Vec<Part>) {
+    pub(super) fn split(&mut self, Part { mut actions, .. }: Part, due: &mut Vec<Part>) {
         self.awaited -= 1;
-        self.send(part.steps, true, due);
+        for action in actions.iter_mut().filter(|(_, op)| op.follows_admission()) {
+            self.held_back.push((action.0, std::mem::replace(&mut action.1, Op::Peek)));
+        }
+        self.send(actions, true, due);
+    }
+
+    /// Sends a part again that found a record other than it expected. In the end a check with an id is told
+    /// that the id is busy, as when another try has reserved it, since the store has not failed.
+    pub(super) fn put_off(&mut self, part: Part, is_in_time: bool, due: &mut Vec<Part>) {
+        let asks_for_id = |op: Op| {
+            matches!(
+                op,
+                Op::Record(RecordOp::Claim(_) | RecordOp::Reserve(_) | RecordOp::Recall(_))
+            )
+        };
+        let fit =
+            |&(_, op): &Action| if asks_for_id(op) { Fit::RetryIn(Micros(1)) } else { Fit::NOW };
+        if is_in_time && part.tries + 1 < TRIES_MAX {
+            due.push(Part { tries: part.tries + 1, ..part });
+        } else if part.actions.iter().any(|&(_, op)| asks_for_id(op)) {
+            self.record(&part, &part.actions.iter().map(fit).map(Verdict::of).collect());
+        } else {
+            self.fail(&Failure::uncharged("a record in Redis keeps changing"));
+        }
     }
 
     /// Takes a part's verdicts.
     pub(super) fn record(&mut self, part: &Part, verdicts: &Verdicts) {
         self.awaited -= 1;
-        let answers = || part.steps.iter().zip(verdicts.iter());
+        let answers = || part.actions.iter().zip(verdicts.iter());
+        let is_held_back = |line| self.held_back.iter().any(|it| it.0 == line);
+        let is_admitted = !answers()
+            .any(|(&(line, _), it)| self.lines[line].charge.denies(it.fit) && !is_held_back(line));
+        self.is_refused |= !is_admitted;
         if self.is_undoing {
             return answers()
                 .for_each(|(&(line, _), undone)| self.verdicts[line].level = undone.level);
         }
-        let is_admitted =
-            !answers().any(|(&(line, _), verdict)| self.lines[line].charge.denies(verdict.fit));
         self.is_denied |= !is_admitted;
         self.verdicts.payload = self.verdicts.payload.take().or_else(|| verdicts.payload.clone());
         for (&(line, op), &verdict) in answers() {
@@ -193,6 +231,7 @@ impl<'a> Settlement<'a> {
     /// its node hands back what its stamps show.
     pub(super) fn fail(&mut self, failure: &Failure) {
         self.awaited -= 1;
+        self.is_refused = true;
         if !self.is_undoing || self.is_denied {
             self.has_changed |= failure.kind == FailureKind::Unknown;
             self.failure = Some(failure.clone());
@@ -204,10 +243,15 @@ impl<'a> Settlement<'a> {
         if self.awaited > 0 {
             return None;
         }
+        let held_back = std::mem::take(&mut self.held_back);
+        if !std::mem::take(&mut self.is_refused) && !held_back.is_empty() {
+            self.send(held_back, true, due);
+            return None;
+        }
         if !self.is_undoing && self.lines.len() > 1 {
             let fits = self.lines.iter().zip(self.verdicts.iter());
             let after = longest_wait(fits.map(|(line, verdict)| (&line.charge, verdict.fit)));
-            let early = if self.is_denied { Steps::new() } else { self.join_queues(after) };
+            let early = if self.is_denied { Actions::new() } else { self.join_queues(after) };
             let mut deferred = std::mem::take(&mut self.deferred);
             self.is_undoing = self.is_denied || self.failure.is_some() || deferred.is_empty();
             let mut undo = self.undo.clone();
@@ -219,8 +263,8 @@ impl<'a> Settlement<'a> {
                 self.send(early, false, due);
                 self.send(self.confirmation.into_iter().collect(), false, due);
             } else {
-                for step in &mut deferred {
-                    *step = early.iter().copied().find(|it| it.0 == step.0).unwrap_or(*step);
+                for action in &mut deferred {
+                    *action = early.iter().copied().find(|it| it.0 == action.0).unwrap_or(*action);
                 }
                 self.send(deferred, false, due);
             }
@@ -235,10 +279,10 @@ impl<'a> Settlement<'a> {
         })
     }
 
-    /// The steps that book a turn `after` from now in each queue whose own comes sooner. A queue that
+    /// The actions that book a turn `after` from now in each queue whose own comes sooner. A queue that
     /// would not wait so long denies the request.
-    fn join_queues(&mut self, after: Micros) -> Steps {
-        let mut early = Steps::new();
+    fn join_queues(&mut self, after: Micros) -> Actions {
+        let mut early = Actions::new();
         for (index, (line, verdict)) in self.lines.iter().zip(self.verdicts.iter_mut()).enumerate()
         {
             if is_early(&line.charge, verdict.fit, after) {
@@ -252,62 +296,5 @@ impl<'a> Settlement<'a> {
             }
         }
         early
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use sluicegate_core::{LeakyBucket, Rate};
-    use sluicegate_testkit::redis::{Form, Redis};
-
-    use super::*;
-    use crate::testing::{Node, charge, request};
-
-    #[test]
-    fn a_denial_whose_hand_back_fails_is_in_doubt() {
-        let keys = Keys::new("sg", Default::default()).unwrap();
-        let (lines, mut due) = ([charge("total", "all", 10), charge("user", "a", 2)], Vec::new());
-        let mut settlement = Settlement::start(0, &lines, &keys, true, &mut due);
-        // The user's take and the total's peek fit, and the total's take then does not.
-        for fit in [Fit::NOW, Fit::RetryIn(Micros::SECOND)] {
-            for part in std::mem::take(&mut due) {
-                settlement.record(&part, &[Verdict::of(fit)].into_iter().collect());
-            }
-            assert_eq!(settlement.advance(&mut due), None);
-        }
-        assert!(matches!(due.pop().unwrap().steps[..], [(1, Op::Return { .. })]));
-        settlement.fail(&Failure::uncharged("the connection is closed"));
-        assert_eq!(settlement.advance(&mut due).unwrap().unwrap_err().kind, FailureKind::Unknown);
-    }
-
-    #[test]
-    #[ignore = "needs redis-server"]
-    fn queues_in_several_slots_book_the_turn_at_which_the_request_goes() {
-        let redis = Redis::start(Form::Cluster);
-        let node = Node::open(redis.url().as_str());
-        let hours = |hours: u64| Micros::from_secs(hours * 3600);
-        let queue = |name, key, every| {
-            let mut line = charge(name, key, 1);
-            let rate = Rate::new(1, hours(every)).unwrap();
-            line.charge.quota = Quota::LeakyBucket(LeakyBucket { rate, max_wait: hours(25) });
-            line
-        };
-        let (bank, a, b) =
-            (queue("bank", "all", 1), queue("user", "a", 10), queue("user", "b", 10));
-        let slot = |line| Bucket::of(line, &Default::default()).slot();
-        assert!(slot(&bank) != slot(&a) && slot(&bank) != slot(&b));
-        let waits = |batch: &[_]| -> Vec<_> {
-            let wait = |verdicts: Verdicts| match verdicts[0].fit.max(verdicts[1].fit) {
-                Fit::After(wait) => Some((wait.0 + hours(1).0 / 2) / hours(1).0),
-                _ => None,
-            };
-            node.apply(batch).into_iter().map(|answer| wait(answer.unwrap())).collect()
-        };
-        // In one batch each request's peek at the bank sees none of the others.
-        let first = [request([&bank, &a]), request([&bank, &a])];
-        assert_eq!(waits(&first), [Some(0), Some(10)]);
-        assert_eq!(waits(&[request([&bank, &b])]), [Some(11)]);
-        assert_eq!(waits(&[request([&bank, &b])]), [Some(21)]);
-        assert_eq!(waits(&[request([&bank, &b])]), [None]);
     }
 }
