@@ -105,6 +105,7 @@ trait Algorithm {
         }
     }
 
+    /// Carries out a charge on a state that has been [advanced](Self::advance) to `now`.
     #[inline(always)]
     fn apply(
         &self,
@@ -114,7 +115,6 @@ trait Algorithm {
         Judgement { fit, admitted }: Judgement,
         now: Timestamp,
     ) -> Verdict {
-        self.advance(state, now);
         let mut verdict =
             Verdict { fit, level: Level::default(), at: now, grant: Grant::default() };
         let tokens = tokens.min(TOKENS_MAX);

@@ -109,6 +109,9 @@ impl Usage {
         with_algorithm!(
             self, charge, now,
             |quota, state| {
+                if judgement.is_some() {
+                    quota.advance(state, now);
+                }
                 let alone = || Judgement { fit: quota.assess(state, tokens, op, now), admitted: true };
                 let judgement = judgement.unwrap_or_else(alone);
                 quota.apply(state, tokens, op, judgement, now)
