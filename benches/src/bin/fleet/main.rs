@@ -38,6 +38,13 @@ impl Case {
         {
             cases.extend(LOADS.map(|load| Self { algorithm, load, shape: Shape::Even, merchants }));
         }
+        // A sliding window that is only just full takes the most round trips.
+        cases.push(Self {
+            algorithm: ALGORITHMS[2],
+            load: 1.2,
+            shape: Shape::Even,
+            merchants: 10_000,
+        });
         cases
     }
 

@@ -63,8 +63,9 @@ impl Terms {
         let refill = quota.rate()?.tokens_in(longest);
         let part = |parts: u64| longest.min(Micros(period.0 / parts)).max(HORIZON_MIN);
         let (horizon, scarce_horizon, enough, ample) = match quota {
-            // Tokens take up room in it from their grant, so large leases would crowd out use.
-            Quota::SlidingWindow(_) => (part(6), part(24), size / 64, size / 4),
+            // Tokens take up room in it from their grant, so large leases would crowd out use. A full one loses
+            // about half the scarce horizon in each period: a longer one would admit under 97% at times.
+            Quota::SlidingWindow(_) => (part(6), part(21), size / 64, size / 4),
             // What is left when a window ends is lost.
             Quota::FixedWindow(_) => (longest, part(16), size / 16, size / 16),
             _ => (longest, longest, size / 8, size / 8),
