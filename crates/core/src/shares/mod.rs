@@ -6,7 +6,7 @@
 //!
 //! - A node trusts its count of the shares for [`TRUST`]. So a new share is usable only once every
 //!   older count has run out, every call made on one has arrived, and the buckets have refilled.
-//! - A share's hold outlasts its last use by a refill.
+//! - A share's hold outlasts its last use by a refill. So does the part that it gives up for a new node.
 //! - For a hot key a node recalls the shares of that key's group. Each holder stops using its share for
 //!   the group and, a refill later, says so with a second hold, which the caller takes off its count.
 

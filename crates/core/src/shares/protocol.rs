@@ -71,6 +71,8 @@ struct Yield {
 pub(super) struct Control {
     claim: Standing,
     size: u64,
+    /// The size before it last shrank, and until when that is still claimed.
+    former: (u64, Timestamp),
     /// How long after a claim its share is usable.
     delay: Micros,
     used_at: Timestamp,
@@ -85,6 +87,10 @@ impl Control {
         if self.recalls.len() <= RECALLS_MAX || self.recalls.contains_key(&group) {
             self.recalls.insert(group, now + RECALL_LIFE);
         }
+    }
+
+    fn claimed(&self, now: Timestamp) -> u64 {
+        if now < self.former.1 { self.former.0 } else { self.size }
     }
 
     pub(super) fn note_miss(&mut self, group: Group) {
@@ -160,9 +166,10 @@ impl Shares {
             let limit = if view.own.is_some() { COUNT_MAX } else { OUT_MAX };
             let (quota, id) = (holds(limit, YIELD_LIFE + TRUST + TRUST + self.refill), id());
             control.claim.next = now + peers.call_timeout;
+            let size = control.claimed(now);
             send(
-                Call::Claim(id, control.size),
-                control.claim.replace(&self.count(None, 0), quota, control.size, id),
+                Call::Claim(id, size),
+                control.claim.replace(&self.count(None, 0), quota, size, id),
             );
         }
         for &group in control.recalls.keys() {
@@ -193,7 +200,7 @@ impl Shares {
         self.view.store(Arc::new(view));
     }
 
-    /// Decides whether this node holds a share, and how large. A share keeps its size while it lasts.
+    /// Decides whether this node holds a share, and how large. A share may shrink, but never grows.
     fn choose_size(
         &self,
         control: &mut Control,
@@ -212,10 +219,17 @@ impl Shares {
         let even = OUT_MAX.checked_div(peers.holders).filter(|_| recalled <= RECALLS_MAX);
         let even = even.filter(|&size| self.part(&self.quota, size).is_some()).unwrap_or(0);
         let has_lapsed = view.own.is_some_and(|own| now >= own.until + YIELD_LIFE);
-        let is_unfit = control.size * 4 > even * 5 || control.size * 2 < even;
+        if let Some(own) = view.own.as_mut().filter(|_| (1..control.size).contains(&even)) {
+            // What it gives up stays claimed until the buckets have refilled, and no count has the larger yields.
+            let wait = self.refill.max(peers.call_timeout + YIELD_LIFE + TRUST);
+            (control.former, control.size) = ((control.claimed(now), now + wait), even);
+            (own.size, own.quota) = (even, self.part(&self.quota, even));
+        }
+        let is_unfit = control.size > even || control.size * 2 < even;
         if control.size > 0 && (has_lapsed || is_unfit || now.since(control.used_at) > IDLE_MAX) {
             // The hold is left to run out, as the buckets of the share may not have refilled.
             (control.size, control.claim.held, view.own) = (0, None, None);
+            control.former = Default::default();
         } else if control.size == 0 && is_wanted {
             (control.size, control.delay) = (even, TRUST + peers.call_timeout + self.refill);
         }
@@ -227,7 +241,9 @@ impl Shares {
         let count = COUNT_MAX - verdict.level.remaining.min(COUNT_MAX);
         match call {
             Call::Count if asked >= view.out.1 => view.out = (count, asked),
-            Call::Claim(id, size) if verdict.fit.fits() && size == control.size => {
+            Call::Claim(id, size)
+                if verdict.fit.fits() && [control.size, control.former.0].contains(&size) =>
+            {
                 control.claim =
                     Standing { held: Some((id, verdict.at)), next: asked + RENEW_AFTER };
                 // A renewal that comes after the hold has run out would be a claim that nothing capped.
@@ -236,8 +252,8 @@ impl Shares {
                     Some(_) => return,
                     None => now + control.delay,
                 };
-                let quota = self.part(&self.quota, size);
-                view.own = Some(Share { size, from, until: asked + TRUST, quota });
+                let quota = self.part(&self.quota, control.size);
+                view.own = Some(Share { size: control.size, from, until: asked + TRUST, quota });
             }
             Call::CountYields(group) => {
                 view.freed.retain(|freed| freed.0 != group);

@@ -176,7 +176,7 @@ impl Outcome {
 impl Scenario {
     /// Runs it. The same scenario always has the same outcome.
     pub fn run(&self) -> Outcome {
-        world::run(self)
+        world::run(world::start(self))
     }
 
     /// Its rules, with these limits for the total and the merchants.

@@ -108,7 +108,7 @@ fn a_seed_replays() {
 fn ten_nodes_admit_nearly_what_one_would_in_few_round_trips() {
     for algorithm in ALGORITHMS {
         // A full sliding window is renewed often, for little, to keep its tokens in use.
-        let overloaded = if algorithm == "sliding-window" { 35.0 } else { 50.0 };
+        let overloaded = if algorithm == "sliding-window" { 42.0 } else { 50.0 };
         for (per_second, least, decisions) in [(4000.0, 99.9, 50.0), (10_000.0, 97.0, overloaded)] {
             for shape in [Shape::Even, Shape::MovingHotNode] {
                 let outcome = healthy(algorithm, per_second, shape, 0).run();
@@ -139,6 +139,31 @@ fn ten_thousand_merchants_take_a_round_trip_for_fifty_decisions() {
         assert!(
             percent(outcome.steady_admitted) >= 99.9 && outcome.over == 0,
             "{algorithm}: {outcome:?}"
+        );
+    }
+}
+
+#[test]
+fn nodes_that_join_have_standing_shares_within_seven_seconds_and_the_others_keep_theirs() {
+    for joining in [1, 3] {
+        let run = |from, until| {
+            let mut scenario = healthy("token-bucket", 2000.0, Shape::Even, 10_000);
+            let joined = Micros::from_secs(5);
+            scenario.warm_after = joined + Micros::from_secs(from);
+            scenario.traffic.duration = joined + Micros::from_secs(until);
+            let mut world = world::start(&scenario);
+            world
+                .outages
+                .extend((0..joining).map(|node| (Upset::Partition, node, world::START + joined)));
+            let outcome = world::run(world);
+            assert_eq!(outcome.over, 0);
+            per_round_trip(&outcome)
+        };
+        let (meanwhile, after) = (run(1, 3), run(7, 8));
+        // Meanwhile only the new nodes ask the store for their merchants.
+        assert!(
+            meanwhile * joining as f64 >= 7.0 && after >= 25.0,
+            "{joining}: {meanwhile} {after}"
         );
     }
 }

@@ -137,8 +137,9 @@ pub(super) fn start(scenario: &Scenario) -> World<'_> {
     world
 }
 
-pub(super) fn run(scenario: &Scenario) -> Outcome {
-    let (Scenario { traffic, warm_after, .. }, mut world) = (scenario, start(scenario));
+/// Sends a fleet that has [started](start) its traffic.
+pub(super) fn run(mut world: World<'_>) -> Outcome {
+    let scenario @ Scenario { traffic, warm_after, .. } = world.scenario;
     let (central, policy) = alone(scenario.rules());
     let mut ticks = (0..).map(|count| START + Micros(count * TICK.0)).peekable();
     for arrival in traffic.arrivals() {
