@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use sluicegate_testkit::{Process, free_port};
+use sluicegate_testkit::{Process, Sluicegate, free_port};
 
 use crate::contender::{Contender, compare, sluicegate, tool};
 
@@ -20,6 +20,13 @@ pub fn run() {
     let mut theirs = Process::spawn(java.args(["-Xmx256m", "TokenServer", &port.to_string()]));
     theirs.wait_for_port(port);
     let ours = sluicegate(RULES).listen("sentinel").start();
+    let one_thread = sluicegate(RULES).listen("sentinel").args(["--threads", "1"]).start();
+    let of = |name, server: &Sluicegate| Contender {
+        name,
+        url: format!("sentinel://{}", server.address("sentinel")),
+        processes: vec![server.process.id()],
+        warm_up: Duration::from_millis(500),
+    };
     let contenders = [
         Contender {
             name: "Sentinel 1.8.9, 256 MiB heap",
@@ -27,12 +34,9 @@ pub fn run() {
             processes: vec![theirs.id()],
             warm_up: Duration::from_secs(8),
         },
-        Contender {
-            name: "sluicegate",
-            url: format!("sentinel://{}", ours.address("sentinel")),
-            processes: vec![ours.process.id()],
-            warm_up: Duration::from_millis(500),
-        },
+        of("sluicegate", &ours),
+        // With a thread for each core, one of them has to share with the load.
+        of("sluicegate, `--threads 1`", &one_thread),
     ];
     // All the threads of a JVM share its one connection.
     compare("Sentinel's protocol", &contenders, &[(16, 1), (8, 16)], |plan| {

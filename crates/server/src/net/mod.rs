@@ -15,7 +15,7 @@ pub(crate) use listener::{Listener, Socket};
 pub(crate) use stream::Stream;
 pub use tls::Tls;
 pub(crate) use unread::{UNREAD_BYTES_FREE, UnreadBudget};
-pub(crate) use worker::Worker;
+pub(crate) use worker::{Worker, has_woken};
 
 /// A connection that has passed the allow-list, the connection limit and any TLS handshake.
 pub(crate) struct Connection {

@@ -1,11 +1,21 @@
 //! A thread with a runtime of its own. A connection stays on one, so serving it wakes no other.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
+
+thread_local! {
+    static HAS_WOKEN: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this worker has waited for its sockets since it was last asked.
+pub(crate) fn has_woken() -> bool {
+    HAS_WOKEN.take()
+}
 
 /// Dropping it drops its tasks and joins the thread.
 pub(crate) struct Worker {
@@ -21,6 +31,7 @@ impl Worker {
         let thread =
             thread::Builder::new().name(name).spawn(move || match Builder::new_current_thread()
                 .enable_all()
+                .on_thread_unpark(|| HAS_WOKEN.set(true))
                 .build()
             {
                 Ok(runtime) => {

@@ -7,6 +7,8 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use crate::net::has_woken;
+
 /// A yield that takes longer gave the core to other work than a caller's few instructions.
 const BRIEF: Duration = Duration::from_millis(1);
 /// After such a yield there is none for this many times as long. On a busy host, every connection's
@@ -17,8 +19,12 @@ thread_local! {
     static RESTS_UNTIL: Cell<Instant> = Cell::new(Instant::now());
 }
 
-/// Hands the core back before a reply is sent. With nothing else to run there, it returns at once.
+/// Hands the core back before the first reply after waking, as only waking takes it from a caller. With
+/// nothing else to run there, it returns at once.
 pub(super) fn let_the_caller_catch_up() {
+    if !has_woken() {
+        return;
+    }
     let (rests_until, started) = (RESTS_UNTIL.get(), Instant::now());
     if started < rests_until {
         return;
