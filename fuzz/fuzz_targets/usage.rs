@@ -7,7 +7,7 @@ use sluicegate::{Micros, Timestamp};
 use sluicegate_core::fleet::{Fleet, Settings};
 use sluicegate_core::membership::{Membership, NodeId};
 use sluicegate_core::memory::Memory;
-use sluicegate_core::{Charge, Op};
+use sluicegate_core::{Charge, Now, Op};
 use sluicegate_fuzz::{REQUEST, START, limiter, pick};
 
 fn journal_file(bytes: &[u8]) {
@@ -15,7 +15,7 @@ fn journal_file(bytes: &[u8]) {
     let settings = Settings { timeout: Micros::SECOND, retries: 0, leases: true, fleet_size: 1 };
     let fleet = Fleet::new(settings, Arc::new(memory), Arc::new(membership));
     sluicegate::fuzz::journal_file(bytes, &fleet);
-    fleet.save(|bucket| Some(bucket.key.clone()));
+    fleet.save(|bucket| Some(bucket.key.clone()), Now { wall: START, steady: START });
 }
 
 /// Whatever is read can be charged by every algorithm.
