@@ -5,6 +5,8 @@
 mod real;
 mod speed;
 
+use std::thread;
+
 use sluicegate_bench::{row, table};
 use sluicegate_core::Micros;
 use sluicegate_testkit::simulation::{Faults, Outcome, Scenario, Shape, Traffic};
@@ -107,17 +109,22 @@ fn simulated() {
     Case::all().into_iter().for_each(|case| case.row(case.scenario(60).run(), &[]));
 }
 
-/// Runs troubled scenarios, as many as `SEEDS` says or else 10,000.
+/// Runs troubled scenarios on every core, as many as `SEEDS` says or else 10,000.
 fn seeds() {
     let seeds =
         std::env::var("SEEDS").map_or(10_000, |seeds| seeds.parse().expect("SEEDS is a number"));
     let broken = |seed| Some((seed, Scenario::troubled(seed).run().broken_promise()?));
-    let broken: Vec<_> = (0..seeds)
-        .filter_map(broken)
-        .inspect(|(seed, why)| eprintln!("seed {seed}: {why}"))
-        .collect();
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let count_from = |first: usize| {
+        let own = (first as u64..seeds).step_by(cores).filter_map(broken);
+        own.inspect(|(seed, why)| eprintln!("seed {seed}: {why}")).count()
+    };
+    let broken: usize = thread::scope(|scope| {
+        let runs: Vec<_> = (0..cores).map(|first| scope.spawn(move || count_from(first))).collect();
+        runs.into_iter().map(|run| run.join().expect("a simulation does not panic")).sum()
+    });
     table("Simulated fleets with every fault", &["Seeds", "With a broken promise"]);
-    row(&[&seeds, &broken.len()]);
+    row(&[&seeds, &broken]);
 }
 
 fn main() -> anyhow::Result<()> {
